@@ -1,0 +1,97 @@
+//! The table by which sinks find a parameter from its id or its name.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use gradwright_tensor::internal::Dims;
+use rustc_hash::FxHashMap;
+
+use crate::Params;
+
+/// The parameters of a model, numbered in declaration order. A number is called a slot.
+#[derive(Clone, Debug, Default)]
+pub struct ParamIndex {
+    entries: Vec<Entry>,
+    by_id: FxHashMap<u64, usize>,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    name: String,
+    shape: Dims,
+    version: Arc<AtomicU64>,
+}
+
+impl ParamIndex {
+    /// Lists the parameters of `model`.
+    #[track_caller]
+    pub fn new(model: &(impl Params + ?Sized)) -> Self {
+        let mut index = Self::default();
+        let mut names = rustc_hash::FxHashSet::default();
+        for (name, param) in model.named_params() {
+            assert!(names.insert(name.clone()), "two parameters are named `{name}`");
+            if let Some(first) = index.by_id.insert(param.id(), index.entries.len()) {
+                panic!("`{}` and `{name}` are one parameter: list it once", index.name(first));
+            }
+            let shape = Dims::from_slice(param.shape());
+            index.entries.push(Entry { name, shape, version: param.version.clone() });
+        }
+        index
+    }
+
+    /// Every slot.
+    pub fn slots(&self) -> std::ops::Range<usize> {
+        0..self.entries.len()
+    }
+
+    /// The name of a slot.
+    pub fn name(&self, slot: usize) -> &str {
+        &self.entries[slot].name
+    }
+
+    /// The shape of a slot.
+    pub fn shape(&self, slot: usize) -> &[usize] {
+        &self.entries[slot].shape
+    }
+
+    /// The slot of the parameter with this id.
+    pub fn slot_of(&self, id: u64) -> Option<usize> {
+        self.by_id.get(&id).copied()
+    }
+
+    /// The slot with this name. Panics, naming the nearest one, if there is none.
+    #[track_caller]
+    pub fn slot_named(&self, name: &str) -> usize {
+        match self.entries.iter().position(|entry| entry.name == name) {
+            Some(slot) => slot,
+            None => unknown_name(name, self.entries.iter().map(|entry| entry.name.as_str())),
+        }
+    }
+
+    /// The slots of a part of the model. Panics if it has no parameter, or one from elsewhere.
+    #[track_caller]
+    pub fn slots_of(&self, op: &str, part: &(impl Params + ?Sized)) -> Vec<usize> {
+        let mut slots = Vec::new();
+        for (name, param) in part.named_params() {
+            let Some(slot) = self.slot_of(param.id()) else {
+                panic!("{op}: `{name}` is not a parameter of the model that this was made for");
+            };
+            slots.push(slot);
+        }
+        assert!(!slots.is_empty(), "{op}: the module given has no parameters");
+        slots
+    }
+
+    pub(crate) fn version(&self, slot: usize) -> u64 {
+        self.entries[slot].version.load(Ordering::Relaxed)
+    }
+}
+
+/// Panics over a parameter name that is not among `known`.
+#[track_caller]
+pub fn unknown_name<'a>(name: &str, known: impl Iterator<Item = &'a str>) -> ! {
+    match known.min_by_key(|candidate| strsim::levenshtein(name, candidate)) {
+        Some(nearest) => panic!("no parameter is named `{name}`; the nearest is `{nearest}`"),
+        None => panic!("no parameter is named `{name}`; the model has none"),
+    }
+}

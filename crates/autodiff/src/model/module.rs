@@ -1,0 +1,235 @@
+//! The traits that give a model's parameters their names.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+
+use gradwright_tensor::{DType, Tensor};
+
+use super::index::unknown_name;
+use super::visit::{Visitor, VisitorMut};
+use crate::{Buffer, Mode, Param};
+
+/// Read access to named parameters: any [`Module`], a reference to one, or a tuple of those.
+///
+/// Names are PyTorch's: fields and positions joined by dots, such as `blocks.1.weight`.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a module",
+    note = "add `#[derive(Module)]` to it"
+)]
+pub trait Params {
+    #[doc(hidden)]
+    fn visit<'a>(&'a self, visitor: &mut Visitor<'a>);
+
+    /// Every parameter, in declaration order.
+    fn named_params(&self) -> Vec<(String, &Param)> {
+        walk(self).params
+    }
+
+    /// Every buffer, in declaration order.
+    fn named_buffers(&self) -> Vec<(String, &Buffer)> {
+        walk(self).buffers
+    }
+
+    /// The parameter of this name. Panics, naming the nearest one, if there is none.
+    #[track_caller]
+    fn param(&self, name: &str) -> &Param {
+        find(self.named_params(), name)
+    }
+
+    /// The number of values in all parameters.
+    fn param_count(&self) -> usize {
+        self.named_params().iter().map(|(_, param)| param.numel()).sum()
+    }
+}
+
+/// A model, or part of one. Implement it with `#[derive(Module)]`.
+///
+/// [`Param`] and [`Buffer`] are modules, and so are a `Vec`, array, tuple, `Option`, `Box` or
+/// `BTreeMap` of modules.
+#[diagnostic::on_unimplemented(
+    message = "`{Self}` is not a module",
+    note = "add `#[derive(Module)]` to it"
+)]
+pub trait Module: Params {
+    #[doc(hidden)]
+    fn visit_mut<'a>(&'a mut self, visitor: &mut VisitorMut<'a>);
+
+    /// Every parameter, in declaration order.
+    fn named_params_mut(&mut self) -> Vec<(String, &mut Param)> {
+        walk_mut(self).params
+    }
+
+    /// The parameter of this name. Panics, naming the nearest one, if there is none.
+    #[track_caller]
+    fn param_mut(&mut self, name: &str) -> &mut Param {
+        find(self.named_params_mut(), name)
+    }
+
+    /// Stops gradients for every parameter. They still flow through to earlier layers.
+    fn freeze(&mut self) {
+        self.named_params_mut().into_iter().for_each(|(_, param)| param.set_frozen(true));
+    }
+
+    /// Undoes [`freeze`](Self::freeze).
+    fn unfreeze(&mut self) {
+        self.named_params_mut().into_iter().for_each(|(_, param)| param.set_frozen(false));
+    }
+
+    /// Keeps this module in evaluation mode even inside a training pass.
+    fn pin_eval(&mut self) {
+        walk_mut(self).modes.into_iter().for_each(|mode| mode.pinned_to_eval = true);
+    }
+
+    /// Undoes [`pin_eval`](Self::pin_eval).
+    fn unpin_eval(&mut self) {
+        walk_mut(self).modes.into_iter().for_each(|mode| mode.pinned_to_eval = false);
+    }
+
+    /// Converts every parameter and every float buffer to a float `dtype`.
+    #[track_caller]
+    fn set_dtype(&mut self, dtype: DType) {
+        assert!(dtype.is_float(), "set_dtype: needs f32 or f64, not {dtype}");
+        let all = walk_mut(self);
+        for (_, param) in all.params {
+            param.update(|value| *value = value.to_dtype(dtype));
+        }
+        for (_, buffer) in all.buffers.iter().filter(|(_, b)| b.get().dtype().is_float()) {
+            buffer.set(buffer.get().to_dtype(dtype));
+        }
+    }
+
+    /// Takes the parameter and buffer values of a module with the same names and shapes.
+    #[track_caller]
+    fn copy_from(&mut self, source: &Self)
+    where
+        Self: Sized,
+    {
+        blend("copy_from", self, source, |_, new| new.clone());
+    }
+
+    /// Moves each parameter and float buffer the fraction `weight` of the way to that of `source`,
+    /// as for a target network or a moving average. Other buffers are copied.
+    #[track_caller]
+    fn lerp_from(&mut self, source: &Self, weight: f64)
+    where
+        Self: Sized,
+    {
+        blend("lerp_from", self, source, |old, new| match old.dtype().is_float() {
+            true => old * (1.0 - weight) + new * weight,
+            false => new.clone(),
+        });
+    }
+}
+
+fn walk<M: Params + ?Sized>(module: &M) -> Visitor<'_> {
+    let mut visitor = Visitor::default();
+    module.visit(&mut visitor);
+    visitor
+}
+
+fn walk_mut<M: Module + ?Sized>(module: &mut M) -> VisitorMut<'_> {
+    let mut visitor = VisitorMut::default();
+    module.visit_mut(&mut visitor);
+    visitor
+}
+
+#[track_caller]
+fn find<P>(mut params: Vec<(String, P)>, name: &str) -> P {
+    match params.iter().position(|(known, _)| known == name) {
+        Some(position) => params.swap_remove(position).1,
+        None => unknown_name(name, params.iter().map(|(known, _)| known.as_str())),
+    }
+}
+
+#[track_caller]
+fn blend<M: Module>(
+    op: &str,
+    target: &mut M,
+    source: &M,
+    mix: impl Fn(&Tensor, &Tensor) -> Tensor,
+) {
+    let (ours, theirs) = (signature(target), signature(source));
+    if let Some(at) = (0..ours.len().max(theirs.len())).find(|&i| ours.get(i) != theirs.get(i)) {
+        let [ours, theirs] = [&ours, &theirs].map(|all| all.get(at).map_or("nothing", |s| s));
+        panic!("{op}: this module has {ours} where the source has {theirs}");
+    }
+    let (target, source) = (walk_mut(target), walk(source));
+    for ((_, old), (_, new)) in target.params.into_iter().zip(source.params) {
+        old.set(mix(old, new));
+    }
+    for ((_, old), (_, new)) in target.buffers.into_iter().zip(source.buffers) {
+        old.set(mix(&old.get(), &new.get()));
+    }
+}
+
+fn signature(module: &impl Params) -> Vec<String> {
+    let all = walk(module);
+    let params = all.params.into_iter().map(|(name, param)| (name, param.detach()));
+    let buffers = all.buffers.into_iter().map(|(name, buffer)| (name, buffer.get()));
+    params
+        .chain(buffers)
+        .map(|(name, t)| format!("`{name}` {} {:?}", t.dtype(), t.shape()))
+        .collect()
+}
+
+/// Implements both traits, given the body of each.
+macro_rules! module {
+    ([$($generics:tt)*] $type:ty, |$this:ident, $visitor:ident| $read:expr, $write:expr) => {
+        impl<$($generics)*> Params for $type {
+            fn visit<'a>(&'a $this, $visitor: &mut Visitor<'a>) { $read }
+        }
+        impl<$($generics)*> Module for $type {
+            fn visit_mut<'a>(&'a mut $this, $visitor: &mut VisitorMut<'a>) { $write }
+        }
+    };
+}
+
+module!([] Param, |self, v| v.param(self), v.param(self));
+module!([] Buffer, |self, v| v.buffer(self), v.buffer(self));
+module!([] Mode, |self, v| v.modes.push(self), v.modes.push(self));
+module!([M: Module + ?Sized] Box<M>, |self, v| (**self).visit(v), (**self).visit_mut(v));
+module!([M: Module + ?Sized] &mut M, |self, v| (**self).visit(v), (**self).visit_mut(v));
+module!([M: Module] Vec<M>, |self, v| self[..].visit(v), self[..].visit_mut(v));
+module!([M: Module, const N: usize] [M; N], |self, v| self[..].visit(v), self[..].visit_mut(v));
+module!(
+    [M: Module] Option<M>,
+    |self, v| self.iter().for_each(|module| module.visit(v)),
+    self.iter_mut().for_each(|module| module.visit_mut(v))
+);
+module!(
+    [M: Module] [M],
+    |self, v| self.iter().enumerate().for_each(|(i, module)| v.child(i, |v| module.visit(v))),
+    self.iter_mut().enumerate().for_each(|(i, module)| v.child(i, |v| module.visit_mut(v)))
+);
+module!(
+    [K: Display, M: Module] BTreeMap<K, M>,
+    |self, v| self.iter().for_each(|(key, module)| v.child(key, |v| module.visit(v))),
+    self.iter_mut().for_each(|(key, module)| v.child(key, |v| module.visit_mut(v)))
+);
+
+impl<M: Params + ?Sized> Params for &M {
+    fn visit<'a>(&'a self, visitor: &mut Visitor<'a>) {
+        (**self).visit(visitor);
+    }
+}
+
+macro_rules! tuple {
+    ($($m:ident $i:tt),*) => {
+        impl<$($m: Params),*> Params for ($($m,)*) {
+            fn visit<'a>(&'a self, visitor: &mut Visitor<'a>) {
+                $(visitor.child($i, |visitor| self.$i.visit(visitor));)*
+            }
+        }
+        impl<$($m: Module),*> Module for ($($m,)*) {
+            fn visit_mut<'a>(&'a mut self, visitor: &mut VisitorMut<'a>) {
+                $(visitor.child($i, |visitor| self.$i.visit_mut(visitor));)*
+            }
+        }
+    };
+}
+tuple!(A 0);
+tuple!(A 0, B 1);
+tuple!(A 0, B 1, C 2);
+tuple!(A 0, B 1, C 2, D 3);
+tuple!(A 0, B 1, C 2, D 3, E 4);
+tuple!(A 0, B 1, C 2, D 3, E 4, F 5);

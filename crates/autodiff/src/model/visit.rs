@@ -1,0 +1,103 @@
+//! The traversal that `#[derive(Module)]` implements.
+
+use std::fmt::{Display, Write};
+
+use crate::{Buffer, Mode, Module, Param, Params};
+
+/// One field of one module that a walk passed through.
+#[derive(Clone, Debug)]
+pub struct Field {
+    /// The type name of the module.
+    pub owner: &'static str,
+    /// The field as the source spells it.
+    pub ident: &'static str,
+    /// The full name of what the field holds.
+    pub path: String,
+}
+
+/// Collects what a module holds, in declaration order, under dotted names.
+#[derive(Debug)]
+pub struct Walk<P, B, M> {
+    path: String,
+    /// The parameters.
+    pub params: Vec<(String, P)>,
+    /// The buffers.
+    pub buffers: Vec<(String, B)>,
+    /// The modes.
+    pub modes: Vec<M>,
+    /// The fields passed through; collected only if this is `Some` at the start.
+    pub fields: Option<Vec<Field>>,
+}
+
+/// A walk that reads.
+pub type Visitor<'a> = Walk<&'a Param, &'a Buffer, &'a Mode>;
+/// A walk that writes.
+pub type VisitorMut<'a> = Walk<&'a mut Param, &'a mut Buffer, &'a mut Mode>;
+
+impl<P, B, M> Default for Walk<P, B, M> {
+    fn default() -> Self {
+        Self { path: String::new(), params: vec![], buffers: vec![], modes: vec![], fields: None }
+    }
+}
+
+impl<P, B, M> Walk<P, B, M> {
+    /// Walks a child under `name`. An empty name adds nothing to the path.
+    pub fn child(&mut self, name: impl Display, walk: impl FnOnce(&mut Self)) {
+        let parent = self.path.len();
+        if parent > 0 {
+            self.path.push('.');
+        }
+        let start = self.path.len();
+        write!(self.path, "{name}").expect("writing to a string succeeds");
+        if self.path.len() == start {
+            self.path.truncate(parent);
+        }
+        walk(self);
+        self.path.truncate(parent);
+    }
+
+    /// Notes that the present path is the field `ident` of an `Owner`.
+    pub fn field<Owner: ?Sized>(&mut self, ident: &'static str) {
+        if let Some(fields) = &mut self.fields {
+            let owner = std::any::type_name::<Owner>();
+            fields.push(Field { owner, ident, path: self.path.clone() });
+        }
+    }
+
+    pub(crate) fn param(&mut self, param: P) {
+        self.params.push((self.path.clone(), param));
+    }
+
+    pub(crate) fn buffer(&mut self, buffer: B) {
+        self.buffers.push((self.path.clone(), buffer));
+    }
+}
+
+/// A field on its way to a visitor. Method resolution picks [`IsModule`] if it can.
+pub struct Member<T>(pub T);
+
+/// Walks a field that is a module.
+pub trait IsModule<V> {
+    /// Walks it.
+    fn walk(self, visitor: &mut V);
+}
+
+impl<'a, M: Module> IsModule<Visitor<'a>> for Member<&'a M> {
+    fn walk(self, visitor: &mut Visitor<'a>) {
+        Params::visit(self.0, visitor);
+    }
+}
+
+impl<'a, M: Module> IsModule<VisitorMut<'a>> for Member<&'a mut M> {
+    fn walk(self, visitor: &mut VisitorMut<'a>) {
+        self.0.visit_mut(visitor);
+    }
+}
+
+/// Passes over a field that is no module, such as a size or a configuration.
+pub trait IsSetting {
+    /// Does nothing.
+    fn walk<V>(&self, _: &mut V) {}
+}
+
+impl<T> IsSetting for Member<T> {}

@@ -1,0 +1,1 @@
+//! Rules for ops that read or write by index.

@@ -1,0 +1,1 @@
+//! Rules for normalisation, softmax and cross-entropy.

@@ -1,0 +1,323 @@
+//! A finished forward pass, and the choices that can be made before its backward.
+
+use std::fmt;
+use std::sync::Arc;
+
+use gradwright_tensor::Tensor;
+use gradwright_tensor::internal::{Samples, tag};
+use rustc_hash::FxHashSet;
+
+use crate::model::index::ParamIndex;
+use crate::runtime::cotangent::{Cotangent, Lanes};
+use crate::runtime::op::{Op, record};
+use crate::runtime::pullback::{Boxed, Pullback};
+use crate::runtime::recording::{self, Scope, Uses};
+use crate::runtime::samples::SampleRule;
+use crate::runtime::sweep::Sweep;
+use crate::runtime::trace::{Route, Trace, Tracer};
+use crate::sinks::{Collect, LaneKind, PassInfo};
+use crate::{Objective, Params, Sink};
+
+/// What [`forward!`](crate::forward) returns: the losses, and all that their backward needs.
+///
+/// It borrows nothing. [`backward`](Self::backward) frees activations as it goes; to run several
+/// backward passes on one forward, clone the pass first, which copies no tensor.
+#[derive(Clone)]
+#[must_use = "a pass computes no gradient until `backward` is called"]
+pub struct Pass<A = ()> {
+    recorded: Recorded,
+    aux: A,
+}
+
+/// The part of a pass that does not depend on the aux type.
+#[derive(Clone)]
+struct Recorded {
+    pullback: Boxed,
+    uses: Uses,
+    losses: Vec<Tensor>,
+    /// An identity op on each loss, so that a loss may be a constant or a bare parameter.
+    roots: Vec<Op<()>>,
+    routes: Vec<Route>,
+    in_sequence: bool,
+    seeds: Seeds,
+}
+
+#[derive(Clone)]
+enum Seeds {
+    Scalars,
+    Given(Vec<Tensor>),
+    EachElement,
+}
+
+/// What a backward pass hands back.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Outcome<A = ()> {
+    /// Every loss, detached and unweighted, selected or not.
+    pub losses: Vec<Tensor>,
+    /// The value given to [`Loss::aux`](crate::Loss::aux), detached.
+    pub aux: A,
+}
+
+impl<A> Outcome<A> {
+    /// The sum of all the values in [`losses`](Self::losses).
+    pub fn loss(&self) -> f64 {
+        self.losses.iter().flat_map(Tensor::to_vec::<f64>).sum()
+    }
+}
+
+/// Ends a `forward!`.
+#[track_caller]
+pub fn finish<O: Objective>(output: O, pullback: impl Pullback, scope: Scope) -> Pass<O::Aux> {
+    let ((outputs, in_sequence), aux) = output.into_parts();
+    let recorded = Recorded::new(&outputs, in_sequence, Boxed::new(pullback));
+    drop(scope);
+    Pass { recorded, aux }
+}
+
+impl<A> Pass<A> {
+    /// Every loss, detached.
+    pub fn losses(&self) -> &[Tensor] {
+        &self.recorded.losses
+    }
+
+    /// The value given to [`Loss::aux`](crate::Loss::aux), detached.
+    pub fn aux(&self) -> &A {
+        &self.aux
+    }
+
+    /// Differentiates this loss alone. The others are not touched, so they cannot add a NaN.
+    #[track_caller]
+    pub fn select(mut self, loss: usize) -> Self {
+        self.recorded.route_of("select", loss);
+        let others = self.recorded.routes.iter_mut().enumerate().filter(|(k, _)| *k != loss);
+        others.for_each(|(_, route)| route.weight = 0.0);
+        self
+    }
+
+    /// Multiplies a loss's gradient by `weight`. At 0 the loss is not differentiated at all.
+    #[track_caller]
+    pub fn weight(mut self, loss: usize, weight: f64) -> Self {
+        assert!(weight.is_finite(), "weight: loss {loss} cannot have the weight {weight}");
+        self.recorded.route_of("weight", loss).weight *= weight;
+        self
+    }
+
+    /// Lets one loss update only `part`: a module, or a tuple such as `&(&net.a, &net.b)`. Its
+    /// gradient still flows through everything else. A second limit narrows the first.
+    #[track_caller]
+    pub fn route(mut self, loss: usize, part: &(impl Params + ?Sized)) -> Self {
+        confine(self.recorded.route_of("route", loss), &ids_of("route", part));
+        self
+    }
+
+    /// Lets every loss update only `part`. See [`route`](Self::route).
+    #[track_caller]
+    pub fn only(mut self, part: &(impl Params + ?Sized)) -> Self {
+        let ids = ids_of("only", part);
+        self.recorded.routes.iter_mut().for_each(|route| confine(route, &ids));
+        self
+    }
+
+    /// Gives each output, of any shape, the gradient that the backward starts from.
+    #[track_caller]
+    pub fn cotangents(mut self, cotangents: impl IntoIterator<Item = Tensor>) -> Self {
+        let given: Vec<Tensor> = cotangents.into_iter().collect();
+        let describe = |all: &[Tensor]| {
+            all.iter()
+                .map(|t| format!("{} {:?}", t.dtype(), t.shape()))
+                .collect::<Vec<_>>()
+                .join(", ")
+        };
+        let (needed, found) = (describe(self.losses()), describe(&given));
+        assert!(needed == found, "cotangents: the outputs are ({needed}), but given are ({found})");
+        self.recorded.seeds = Seeds::Given(given);
+        self
+    }
+
+    /// Treats each element of the one output, in row-major order, as a loss of its own. With a
+    /// `Jacobian` as the sink, that gives the Jacobian of the output.
+    #[track_caller]
+    pub fn each_element(mut self) -> Self {
+        let outputs = self.losses().len();
+        assert!(outputs == 1, "each_element: needs a pass with one output, not {outputs}");
+        let route = self.recorded.routes[0].clone();
+        self.recorded.routes = vec![route; self.losses()[0].numel()];
+        self.recorded.seeds = Seeds::EachElement;
+        self
+    }
+
+    /// The names of the parameters in `model` that will get a gradient, in the order in which the
+    /// backward finishes them. Hooks fire in this order. Nothing is computed.
+    #[track_caller]
+    pub fn order(&self, model: &(impl Params + ?Sized)) -> Vec<String> {
+        let index = ParamIndex::new(model);
+        let trace = self.trace(index.clone());
+        let trained: FxHashSet<usize> =
+            trace.trained().into_iter().filter_map(|id| index.slot_of(id)).collect();
+        let ready = trace.ready.iter().filter(|slot| trained.contains(slot));
+        ready.map(|&slot| index.name(slot).to_owned()).collect()
+    }
+
+    /// Runs a dry sweep.
+    #[doc(hidden)]
+    pub fn trace(&self, index: ParamIndex) -> Trace {
+        let recorded = self.recorded.clone();
+        let mut tracer = Tracer::new(index);
+        for (lane, route) in recorded.routes.iter().enumerate() {
+            let root = &recorded.roots[recorded.output_of(lane)];
+            tracer.trace.losses.push((root.info().value, route.clone()));
+        }
+        let no_seeds = vec![Lanes::new(); recorded.roots.len()];
+        recorded.sweep(&mut tracer, no_seeds);
+        tracer.trace
+    }
+
+    /// Runs the backward pass, and adds the gradients to `sink`.
+    ///
+    /// # Panics
+    /// If a loss is not a scalar and has no [cotangent](Self::cotangents); if it reaches no
+    /// parameter; if it reaches a trainable one that is outside the sink and that no route
+    /// excludes; or if one has been changed since the forward.
+    #[track_caller]
+    pub fn backward(self, sink: &mut impl Sink) -> Outcome<A> {
+        Outcome { losses: self.recorded.backward(sink), aux: self.aux }
+    }
+}
+
+#[track_caller]
+fn ids_of(op: &str, part: &(impl Params + ?Sized)) -> Arc<FxHashSet<u64>> {
+    let ids: FxHashSet<u64> = part.named_params().iter().map(|(_, param)| param.id()).collect();
+    assert!(!ids.is_empty(), "{op}: `{}` has no parameters", std::any::type_name_of_val(part));
+    Arc::new(ids)
+}
+
+fn confine(route: &mut Route, ids: &Arc<FxHashSet<u64>>) {
+    route.only = Some(match &route.only {
+        Some(earlier) => Arc::new(&**earlier & &**ids),
+        None => ids.clone(),
+    });
+}
+
+impl Recorded {
+    #[track_caller]
+    fn new(outputs: &[Tensor], in_sequence: bool, pullback: Boxed) -> Self {
+        assert!(!outputs.is_empty(), "forward!: the list of losses is empty");
+        let (mut losses, mut roots) = (Vec::new(), Vec::new());
+        for x in outputs {
+            let (loss, root) =
+                record("forward!", &[x], x.clone(), SampleRule::Elementwise, (), |(), to| {
+                    to.give(0, Tensor::clone);
+                });
+            losses.push(loss.detach());
+            roots.push(root);
+        }
+        let uses = recording::with(|recording| std::mem::take(&mut recording.uses));
+        let routes = vec![Route { weight: 1.0, only: None }; losses.len()];
+        Self { pullback, uses, losses, roots, routes, in_sequence, seeds: Seeds::Scalars }
+    }
+
+    #[track_caller]
+    fn route_of(&mut self, op: &str, loss: usize) -> &mut Route {
+        let count = self.routes.len();
+        assert!(loss < count, "{op}: there is no loss {loss}; the pass has {count}");
+        &mut self.routes[loss]
+    }
+
+    fn output_of(&self, loss: usize) -> usize {
+        if matches!(self.seeds, Seeds::EachElement) { 0 } else { loss }
+    }
+
+    #[track_caller]
+    fn backward(self, sink: &mut dyn Collect) -> Vec<Tensor> {
+        let kind = sink.lanes();
+        let lanes = if kind == LaneKind::PerSample { self.samples() } else { self.routes.len() };
+        let mut seeds = vec![Lanes::new(); self.roots.len()];
+        let mut started = Vec::new();
+        for (loss, route) in self.routes.iter().enumerate().filter(|(_, r)| r.weight != 0.0) {
+            let output = self.output_of(loss);
+            assert!(
+                self.roots[output].info().passes_gradient,
+                "backward: loss {loss} depends on no trainable parameter. Each path to it is \
+                 detached, frozen or passes through a discrete op"
+            );
+            let shared =
+                started.iter().find(|&&lane: &&usize| self.routes[lane].only == route.only);
+            let lane = shared.copied().filter(|_| kind == LaneKind::Summed).unwrap_or(loss);
+            started.extend((lane == loss).then_some(lane));
+            seeds[output].push((lane, self.seed(loss, kind)));
+        }
+        let read: Vec<usize> =
+            self.uses.keys().filter_map(|&id| sink.index().slot_of(id)).collect();
+        sink.begin(&PassInfo { lanes, read: &read });
+        let losses = self.losses.clone();
+        let reached = self.sweep(sink, seeds);
+        if let Some(loss) = started.into_iter().find(|&lane| !reached[lane]) {
+            panic!("backward: loss {loss} reaches none of the parameters that it is confined to");
+        }
+        sink.end();
+        losses
+    }
+
+    /// The number of samples, for a per-sample sink.
+    #[track_caller]
+    fn samples(&self) -> usize {
+        match (&self.losses[..], tag(&self.losses[0]).samples) {
+            ([loss], Samples::Along { count, .. })
+                if loss.shape() == [count] && !matches!(self.seeds, Seeds::EachElement) =>
+            {
+                count
+            }
+            (losses, _) => panic!(
+                "backward: per-sample gradients need one loss of shape [batch], computed from \
+                 inputs marked `.as_samples()`; the pass has shapes {:?}",
+                losses.iter().map(Tensor::shape).collect::<Vec<_>>()
+            ),
+        }
+    }
+
+    #[track_caller]
+    fn seed(&self, loss: usize, kind: LaneKind) -> Tensor {
+        let (output, weight) = (&self.losses[self.output_of(loss)], self.routes[loss].weight);
+        match &self.seeds {
+            Seeds::Given(given) => &given[loss] * weight,
+            Seeds::EachElement => {
+                let one = (0..output.numel()).map(|i| if i == loss { weight } else { 0.0 });
+                Tensor::from_vec(one.collect(), output.shape()).to_dtype(output.dtype())
+            }
+            Seeds::Scalars => {
+                assert!(
+                    output.numel() == 1 || kind == LaneKind::PerSample,
+                    "backward: loss {loss} has shape {:?} and is no scalar. Reduce it with \
+                     `.mean(..)` or `.sum(..)`, or give `.cotangents(…)`",
+                    output.shape()
+                );
+                Tensor::full(output.shape(), weight, output.dtype())
+            }
+        }
+    }
+
+    /// Sweeps from the given lanes of each output, and returns which lanes reached a parameter.
+    #[track_caller]
+    fn sweep(self, sink: &mut dyn Collect, seeds: Vec<Lanes>) -> Vec<bool> {
+        let mut sweep = Sweep::new(sink, &self.routes, self.uses);
+        let mut d_out = Cotangent::default();
+        for (output, (root, lanes)) in self.roots.into_iter().zip(seeds).enumerate().rev() {
+            let mut seed = Cotangent::default();
+            for lane in lanes {
+                seed += Cotangent::of(root.info().value, vec![lane]);
+            }
+            let target = if self.in_sequence { &mut d_out[output] } else { &mut d_out };
+            root.back(seed, &mut sweep, std::slice::from_mut(target));
+        }
+        self.pullback.back(d_out, &mut sweep, &mut []);
+        sweep.finish()
+    }
+}
+
+impl<A: fmt::Debug> fmt::Debug for Pass<A> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut pass = f.debug_struct("Pass");
+        pass.field("losses", &self.losses()).field("aux", &self.aux).finish_non_exhaustive()
+    }
+}

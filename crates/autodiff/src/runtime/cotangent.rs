@@ -1,0 +1,223 @@
+//! The gradient of a value of any type.
+
+use std::collections::BTreeMap;
+use std::{mem, ops};
+
+use gradwright_tensor::Tensor;
+use gradwright_tensor::internal::{Value, add_scaled};
+
+/// The gradient of each loss that reaches a tensor, by lane number in rising order.
+pub(crate) type Lanes = Vec<(usize, Tensor)>;
+
+const HOW_TO_KEEP: &str = "Move tensors only with `let`, assignment, tuples, structs, `push`, \
+    indexing and #[graph] functions, or call `.detach()` if no gradient should flow";
+
+/// Zero, the lanes of one tensor, or the cotangents of a value's parts.
+///
+/// References, `Box`, `Some` and `Ok` are transparent. An iterator has the cotangent of the
+/// sequence of its items.
+#[derive(Default)]
+pub struct Cotangent(Repr);
+
+#[derive(Default)]
+enum Repr {
+    #[default]
+    Zero,
+    Tensor(Owed),
+    Parts(BTreeMap<Key, Cotangent>),
+}
+
+/// Lanes that must reach the op that made `value`.
+struct Owed {
+    value: Value,
+    lanes: Lanes,
+}
+
+impl Drop for Owed {
+    fn drop(&mut self) {
+        if !self.lanes.is_empty() && !std::thread::panicking() {
+            panic!(
+                "the gradient of the tensor made at {} was lost: the tensor reached the loss by a \
+                 path that the backward cannot follow. {HOW_TO_KEEP}",
+                self.value.made_at
+            );
+        }
+    }
+}
+
+/// The name of a part.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Key {
+    /// A position in a tuple or sequence.
+    Position(usize),
+    /// A field.
+    Field(&'static str),
+}
+
+impl From<usize> for Key {
+    fn from(position: usize) -> Self {
+        Self::Position(position)
+    }
+}
+
+impl From<&'static str> for Key {
+    fn from(field: &'static str) -> Self {
+        Self::Field(field)
+    }
+}
+
+impl Cotangent {
+    /// Several zeros.
+    pub fn zeros<const N: usize>() -> [Self; N] {
+        [const { Self(Repr::Zero) }; N]
+    }
+
+    pub(crate) fn of(value: Value, lanes: Lanes) -> Self {
+        if lanes.is_empty() { Self::default() } else { Self(Repr::Tensor(Owed { value, lanes })) }
+    }
+
+    /// Hands the lanes to the op that made `value`, which is `None` for a constant.
+    pub(crate) fn claim(mut self, value: Option<Value>) -> Lanes {
+        match &mut self.0 {
+            Repr::Tensor(owed) if Some(owed.value) == value => mem::take(&mut owed.lanes),
+            _ => {
+                self.refuse_misplaced();
+                Lanes::new()
+            }
+        }
+    }
+
+    /// Some value that this holds a gradient for.
+    pub(crate) fn any_value(&self) -> Option<Value> {
+        match &self.0 {
+            Repr::Zero => None,
+            Repr::Tensor(owed) => Some(owed.value),
+            Repr::Parts(parts) => parts.values().find_map(Self::any_value),
+        }
+    }
+
+    fn refuse_misplaced(&self) {
+        if let Some(value) = self.any_value() {
+            panic!(
+                "the gradient of the tensor made at {} arrived at another value: code that the \
+                 backward cannot follow reordered or replaced tensors. {HOW_TO_KEEP}",
+                value.made_at
+            );
+        }
+    }
+
+    fn parts(&mut self) -> &mut BTreeMap<Key, Cotangent> {
+        if !matches!(self.0, Repr::Parts(_)) {
+            self.refuse_misplaced();
+            self.0 = Repr::Parts(BTreeMap::new());
+        }
+        match &mut self.0 {
+            Repr::Parts(parts) => parts,
+            _ => unreachable!("just made"),
+        }
+    }
+
+    /// Moves the gradient out, leaving zero.
+    pub fn take(&mut self) -> Self {
+        mem::take(self)
+    }
+
+    /// Moves out the gradient of one part.
+    pub fn take_part(&mut self, key: impl Into<Key>) -> Self {
+        if matches!(self.0, Repr::Zero) {
+            return Self::default();
+        }
+        self.parts().remove(&key.into()).unwrap_or_default()
+    }
+
+    /// Moves item `i` of a sequence to `place(i)`. Items that meet are added.
+    fn moved(mut self, place: impl Fn(usize) -> usize) -> Self {
+        let mut moved = Self::default();
+        for (key, item) in mem::take(self.parts()) {
+            match key {
+                Key::Position(i) => moved[place(i)] += item,
+                Key::Field(_) => item.refuse_misplaced(),
+            }
+        }
+        moved
+    }
+
+    /// Undoes `skip(start)` or `[start..]`.
+    pub fn shifted(self, start: usize) -> Self {
+        self.moved(|i| i.saturating_add(start))
+    }
+
+    /// Undoes `step_by(step)`.
+    pub fn spread(self, step: usize) -> Self {
+        self.moved(|i| i * step)
+    }
+
+    /// Undoes `rev()` on `length` items.
+    pub fn reversed(self, length: usize) -> Self {
+        self.moved(|i| length.wrapping_sub(1).wrapping_sub(i))
+    }
+
+    /// Undoes `[x; n]`.
+    pub fn summed(self) -> Self {
+        self.moved(|_| 0).take_part(0)
+    }
+
+    /// Undoes `extend`: moves out the items from `start` on, numbered from 0.
+    pub fn split_off(&mut self, start: usize) -> Self {
+        Self(Repr::Parts(self.parts().split_off(&Key::Position(start)))).moved(|i| i - start)
+    }
+
+    /// Undoes `zip` or `enumerate`: a sequence of pairs becomes a pair of sequences.
+    pub fn unzipped(mut self) -> [Self; 2] {
+        let mut sides = Self::zeros();
+        for (key, mut pair) in mem::take(self.parts()) {
+            for (i, side) in sides.iter_mut().enumerate() {
+                side[key] += pair.take_part(i);
+            }
+        }
+        sides
+    }
+}
+
+impl ops::AddAssign for Cotangent {
+    fn add_assign(&mut self, mut other: Self) {
+        match (&mut self.0, &mut other.0) {
+            (_, Repr::Zero) => {}
+            (Repr::Zero, _) => *self = other,
+            (Repr::Tensor(ours), Repr::Tensor(theirs)) if ours.value == theirs.value => {
+                for (lane, grad) in mem::take(&mut theirs.lanes) {
+                    match ours.lanes.binary_search_by_key(&lane, |(lane, _)| *lane) {
+                        Ok(at) => add_scaled(&mut ours.lanes[at].1, &grad, 1.0),
+                        Err(at) => ours.lanes.insert(at, (lane, grad)),
+                    }
+                }
+            }
+            (Repr::Parts(ours), Repr::Parts(theirs)) => {
+                for (key, part) in mem::take(theirs) {
+                    *ours.entry(key).or_default() += part;
+                }
+            }
+            _ => match self.any_value() {
+                None => *self = other,
+                Some(_) => other.refuse_misplaced(),
+            },
+        }
+    }
+}
+
+impl<K: Into<Key>> ops::Index<K> for Cotangent {
+    type Output = Self;
+    fn index(&self, key: K) -> &Self {
+        static ZERO: Cotangent = Cotangent(Repr::Zero);
+        match &self.0 {
+            Repr::Parts(parts) => parts.get(&key.into()).unwrap_or(&ZERO),
+            _ => &ZERO,
+        }
+    }
+}
+
+impl<K: Into<Key>> ops::IndexMut<K> for Cotangent {
+    fn index_mut(&mut self, key: K) -> &mut Self {
+        self.parts().entry(key.into()).or_default()
+    }
+}

@@ -1,0 +1,96 @@
+//! A gradient that has not been multiplied out yet, so that the sink decides what to compute.
+
+use std::sync::Arc;
+
+use gradwright_tensor::Tensor;
+use gradwright_tensor::internal::{Dims, add_outer, add_scaled, scale_in_place, sum_to};
+
+/// How a gradient follows from two factors that hold their samples on the same axis.
+pub(crate) trait Product: Send + Sync {
+    /// Adds `scale` times the gradient to `total`, or starts it.
+    fn add_to(&self, total: &mut Option<Tensor>, grad: &Tensor, input: &Tensor, scale: f64);
+}
+
+#[derive(Clone)]
+pub(crate) enum Form {
+    /// `grad` is the gradient.
+    Whole,
+    /// `grad` has yet to be summed over the axes along which the input was broadcast.
+    Broadcast,
+    /// The gradient is `gradᵀ · input`, summed over the leading axes.
+    Outer { input: Tensor },
+    /// Any other product, such as a convolution's or an embedding's.
+    #[allow(dead_code)]
+    Product { input: Tensor, product: Arc<dyn Product> },
+}
+
+/// One contribution to the gradient of one input.
+#[derive(Clone)]
+pub struct Factored {
+    pub(crate) grad: Tensor,
+    pub(crate) form: Form,
+    /// The shape of the gradient.
+    pub(crate) shape: Dims,
+}
+
+impl Factored {
+    /// A gradient that is already computed.
+    pub fn whole(grad: Tensor) -> Self {
+        Self { shape: Dims::from_slice(grad.shape()), grad, form: Form::Whole }
+    }
+
+    /// Adds `scale` times the gradient to `total`, or starts it.
+    pub fn add_to(self, total: &mut Option<Tensor>, scale: f64) {
+        let mut grad = match self.form {
+            Form::Whole => self.grad,
+            Form::Broadcast if self.grad.shape() == &self.shape[..] => self.grad,
+            Form::Broadcast => sum_to(&self.grad, &self.shape),
+            Form::Outer { input } => return add_outer(total, &self.grad, &input, scale),
+            Form::Product { input, product } => {
+                return product.add_to(total, &self.grad, &input, scale);
+            }
+        };
+        match total {
+            Some(total) => add_scaled(total, &grad, scale),
+            None => {
+                if scale != 1.0 {
+                    scale_in_place(&mut grad, scale);
+                }
+                *total = Some(grad);
+            }
+        }
+    }
+
+    /// The gradient itself.
+    pub fn into_tensor(self) -> Tensor {
+        let mut total = None;
+        self.add_to(&mut total, 1.0);
+        total.expect("just added")
+    }
+
+    /// Whether one sample's share comes from that sample's part of the factors alone.
+    pub(crate) fn splits_along(&self, axis: usize) -> bool {
+        match self.form {
+            Form::Whole => false,
+            Form::Broadcast => {
+                let aligned = (axis + self.shape.len()).checked_sub(self.grad.rank());
+                aligned.is_none_or(|axis| self.shape[axis] == 1)
+            }
+            Form::Outer { .. } | Form::Product { .. } => true,
+        }
+    }
+
+    /// The share of one of the `count` samples along `axis`.
+    pub(crate) fn sample(&self, axis: usize, count: usize, sample: usize) -> Self {
+        let cut = |factor: &mut Tensor| {
+            let rows = factor.shape()[axis] / count;
+            *factor = factor.narrow(axis, sample * rows, rows);
+        };
+        let mut share = self.clone();
+        cut(&mut share.grad);
+        if let Form::Outer { input } | Form::Product { input, .. } = &mut share.form {
+            cut(input);
+        }
+        share
+    }
+}

@@ -1,0 +1,12 @@
+//! What runs during a forward and a backward pass.
+
+pub(crate) mod cotangent;
+pub(crate) mod factored;
+pub(crate) mod inputs;
+pub(crate) mod op;
+pub(crate) mod pullback;
+pub(crate) mod recompute;
+pub(crate) mod recording;
+pub(crate) mod samples;
+pub(crate) mod sweep;
+pub(crate) mod trace;

@@ -1,0 +1,69 @@
+//! Following the sample axis through ops, for per-sample gradients.
+
+use gradwright_tensor::Tensor;
+use gradwright_tensor::internal::{Dims, Samples, tag};
+
+/// Where an op puts an input's axis of samples.
+#[derive(Clone, Copy)]
+pub(crate) enum SampleRule<'a> {
+    /// Axes are matched from the end, and no position reads another.
+    Elementwise,
+    /// The elements keep their row-major order under a new shape.
+    Reshape,
+    /// Maps `(input, axis)` to the output's axis, or to `None` if the op mixes positions along it.
+    Axis(&'a dyn Fn(usize, usize) -> Option<usize>),
+}
+
+impl SampleRule<'_> {
+    /// For ops that treat the entries of axis 0 alone, and may mix along any other.
+    pub const LEADING: Self = Self::Axis(&|_, axis| (axis == 0).then_some(0));
+    /// For ops that mix along every axis.
+    pub const MIXED: Self = Self::Axis(&|_, _| None);
+
+    /// Folds the samples of input number `input` into those found so far for `output`.
+    #[track_caller]
+    pub fn follow(self, op: &str, input: usize, x: &Tensor, output: &Tensor, found: &mut Samples) {
+        let (axis, count) = match tag(x).samples {
+            Samples::Shared => return,
+            Samples::Along { axis, count } => (axis, count),
+            Samples::Untracked(at) => panic!(
+                "{op}: its input was computed from the samples at {at}, outside #[graph] code, so \
+                 they cannot be followed. Compute it in #[graph] code, or mark it `.as_samples()`"
+            ),
+        };
+        let (from, to) = (x.shape(), output.shape());
+        let moved = match self {
+            Self::Elementwise => Some(axis + to.len() - from.len()),
+            Self::Axis(rule) => rule(input, axis),
+            Self::Reshape => {
+                let before = |shape: &[usize], axis| shape[..axis].iter().product::<usize>();
+                let holds = |size: usize| if count == 0 { size == 0 } else { size % count == 0 };
+                (0..to.len()).find(|&j| before(to, j) == before(from, axis) && holds(to[j]))
+            }
+        };
+        // A lone sample that is broadcast, or an axis that is cut, no longer holds the samples.
+        let intact = |&j: &usize| matches!(self, Self::Reshape) || to.get(j) == Some(&from[axis]);
+        let Some(moved) = moved.filter(intact) else {
+            panic!(
+                "{op}: mixes the samples along axis {axis} of shape {from:?}, so per-sample \
+                 gradients do not exist"
+            );
+        };
+        let samples = Samples::Along { axis: moved, count };
+        assert!(
+            *found == Samples::Shared || *found == samples,
+            "{op}: mixes samples, because its inputs hold them on different axes of shape {to:?}"
+        );
+        *found = samples;
+    }
+}
+
+/// `x` with each sample's part multiplied by its entry in `weights`.
+pub(crate) fn weigh_samples(x: &Tensor, axis: usize, weights: &[f64]) -> Tensor {
+    let length = x.shape()[axis];
+    let rows = length.checked_div(weights.len()).unwrap_or(0);
+    let mut shape = Dims::from_elem(1, x.rank());
+    shape[axis] = length;
+    let repeated = weights.iter().flat_map(|&weight| std::iter::repeat_n(weight, rows)).collect();
+    x * Tensor::from_vec(repeated, shape).to_dtype(x.dtype())
+}

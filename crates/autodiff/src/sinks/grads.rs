@@ -1,0 +1,211 @@
+//! The sink of ordinary training: one summed gradient for each parameter.
+
+use gradwright_tensor::Tensor;
+use gradwright_tensor::internal::scale_in_place;
+
+use super::{Collect, LaneKind, Sink, as_gradient};
+use crate::model::index::ParamIndex;
+use crate::runtime::factored::Factored;
+use crate::{Param, Params};
+
+/// The gradients of a model's parameters. Absent is not zero: optimizers skip an absent gradient.
+///
+/// Passes add up. After [`batch`](Self::batch) they are averaged by sample count instead. An
+/// optimizer's step clears what it uses, so there is no zeroing to forget.
+#[derive(Clone, Debug)]
+pub struct Grads {
+    index: ParamIndex,
+    entries: Vec<Entry>,
+}
+
+/// One parameter's gradient. Each has its own count, because a step may clear only some.
+#[derive(Clone, Debug)]
+struct Entry {
+    grad: Option<Tensor>,
+    /// The samples that `grad` is the mean over, once `batch` has been called.
+    count: Option<usize>,
+    /// The factor for the passes of the open micro-batch.
+    weight: f64,
+}
+
+impl Default for Entry {
+    fn default() -> Self {
+        Self { grad: None, count: None, weight: 1.0 }
+    }
+}
+
+impl Grads {
+    /// No gradients yet, for one model or a tuple of them, such as `&(&generator, &critic)`.
+    #[track_caller]
+    pub fn new(model: &(impl Params + ?Sized)) -> Self {
+        Self::with_index(ParamIndex::new(model))
+    }
+
+    pub(crate) fn with_index(index: ParamIndex) -> Self {
+        Self { entries: vec![Entry::default(); index.slots().len()], index }
+    }
+
+    /// The gradient of the parameter with this name. Panics, naming the nearest, if there is none.
+    #[track_caller]
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.entries[self.index.slot_named(name)].grad.as_ref()
+    }
+
+    /// The gradient of a parameter.
+    #[track_caller]
+    pub fn of(&self, param: &Param) -> Option<&Tensor> {
+        self.entries[self.slot_of("Grads::of", param)].grad.as_ref()
+    }
+
+    /// The gradients that are present, in declaration order.
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
+        let entries = self.entries.iter().enumerate();
+        entries.filter_map(|(slot, entry)| Some((self.index.name(slot), entry.grad.as_ref()?)))
+    }
+
+    /// Replaces one gradient.
+    #[track_caller]
+    pub fn set(&mut self, name: &str, grad: Tensor) {
+        self.set_slot(self.index.slot_named(name), Some(grad));
+    }
+
+    /// Replaces each gradient that is present in `part` of the model by `edit(name, gradient)`.
+    #[track_caller]
+    pub fn update(
+        &mut self,
+        part: &(impl Params + ?Sized),
+        mut edit: impl FnMut(&str, &Tensor) -> Tensor,
+    ) {
+        for slot in self.index.slots_of("Grads::update", part) {
+            if let Some(grad) = &self.entries[slot].grad {
+                let edited = edit(self.index.name(slot), grad);
+                self.set_slot(slot, Some(edited));
+            }
+        }
+    }
+
+    /// Removes and returns a parameter's gradient, and forgets its sample count.
+    #[track_caller]
+    pub fn take(&mut self, param: &Param) -> Option<Tensor> {
+        let slot = self.slot_of("Grads::take", param);
+        std::mem::take(&mut self.entries[slot]).grad
+    }
+
+    /// Drops every gradient and sample count, without a step.
+    pub fn clear(&mut self) {
+        self.entries.fill(Entry::default());
+    }
+
+    /// Opens a micro-batch whose loss is a mean over `count` samples or tokens.
+    ///
+    /// The passes until the next call all belong to it. The gradients are always the mean over the
+    /// samples so far, so unequal micro-batches give exactly the gradient of the whole batch. With
+    /// a count of 0 the passes add nothing. Call it at any time before `backward`, so the count may
+    /// come from the forward pass.
+    #[track_caller]
+    pub fn batch(&mut self, count: usize) {
+        if let Some(slot) = self.entries.iter().position(|e| e.grad.is_some() && e.count.is_none())
+        {
+            panic!(
+                "Grads::batch: `{}` already holds a gradient with no sample count. Call `batch` \
+                 before the first backward of a window",
+                self.index.name(slot)
+            );
+        }
+        for entry in &mut self.entries {
+            let before = entry.count.unwrap_or(0);
+            let total = before + count;
+            if let Some(grad) = entry.grad.as_mut().filter(|_| count > 0) {
+                scale_in_place(grad, before as f64 / total as f64);
+            }
+            entry.count = Some(total);
+            entry.weight = count as f64 / total.max(1) as f64;
+        }
+    }
+
+    /// Turns a sum into a mean, when the passes so far summed their losses over `count` samples or
+    /// tokens in all. With a count of 0 the gradients become absent.
+    #[track_caller]
+    pub fn divide(&mut self, count: usize) {
+        assert!(
+            self.entries.iter().all(|entry| entry.count.is_none()),
+            "Grads::divide: the gradients are already a mean, after `batch` or `divide`"
+        );
+        for entry in &mut self.entries {
+            entry.grad.take_if(|_| count == 0);
+            if let Some(grad) = &mut entry.grad {
+                scale_in_place(grad, 1.0 / count as f64);
+            }
+            entry.count = Some(count);
+        }
+    }
+
+    #[track_caller]
+    fn slot_of(&self, op: &str, param: &Param) -> usize {
+        let Some(slot) = self.index.slot_of(param.id()) else {
+            panic!(
+                "{op}: this parameter of shape {:?} is not in the model that the gradients were \
+                 made for. A cloned model has parameters of its own",
+                param.shape()
+            );
+        };
+        slot
+    }
+}
+
+/// Access by slot, for the other gradwright crates.
+#[doc(hidden)]
+impl Grads {
+    pub fn slot(&self, slot: usize) -> Option<&Tensor> {
+        self.entries[slot].grad.as_ref()
+    }
+
+    pub fn slot_mut(&mut self, slot: usize) -> Option<&mut Tensor> {
+        self.entries[slot].grad.as_mut()
+    }
+
+    #[track_caller]
+    pub fn set_slot(&mut self, slot: usize, grad: Option<Tensor>) {
+        if let Some(grad) = &grad {
+            let (name, needed, given) =
+                (self.index.name(slot), self.index.shape(slot), grad.shape());
+            assert!(
+                given == needed,
+                "the gradient of `{name}` needs shape {needed:?}, not {given:?}"
+            );
+            assert!(grad.dtype().is_float(), "the gradient of `{name}` cannot be {}", grad.dtype());
+        }
+        self.entries[slot].grad = grad.map(as_gradient);
+    }
+
+    /// The samples that a gradient is the mean over, or `None` if it is a plain sum.
+    pub fn count(&self, slot: usize) -> Option<usize> {
+        self.entries[slot].count
+    }
+
+    pub fn set_count(&mut self, slot: usize, count: Option<usize>) {
+        self.entries[slot].count = count;
+    }
+}
+
+impl Sink for Grads {}
+
+impl Collect for Grads {
+    fn index(&self) -> &ParamIndex {
+        &self.index
+    }
+
+    fn lanes(&self) -> LaneKind {
+        LaneKind::Summed
+    }
+
+    fn wants(&self, slot: usize, _: usize) -> bool {
+        self.entries[slot].weight != 0.0
+    }
+
+    fn add(&mut self, slot: usize, _: usize, grad: Factored) {
+        let entry = &mut self.entries[slot];
+        grad.add_to(&mut entry.grad, entry.weight);
+        entry.grad = entry.grad.take().map(as_gradient);
+    }
+}

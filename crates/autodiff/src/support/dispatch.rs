@@ -1,0 +1,82 @@
+//! Finding a method's twin.
+//!
+//! Generated code calls `(&receiver).__peel().__peel().__peel().__twins().__graph_name(…)`, with a
+//! fallback for `__graph_name` in scope. Each pair of traits here has one that matches by value and
+//! one that needs a further `&`, so method resolution takes the first where it applies.
+
+use std::rc::Rc;
+use std::sync::Arc;
+
+use gradwright_tensor::Tensor;
+
+use crate::Param;
+use crate::ops::Twins;
+
+/// Removes one pointer. Without this the fallback would match the pointer itself.
+pub trait Peel {
+    /// What it points to.
+    type Inner;
+    /// Follows the pointer.
+    fn __peel(self) -> Self::Inner;
+}
+
+macro_rules! pointer {
+    ($($pointer:ty),*) => {$(
+        impl<'a, T: ?Sized> Peel for &'a $pointer {
+            type Inner = &'a T;
+            fn __peel(self) -> &'a T {
+                self
+            }
+        }
+    )*};
+}
+pointer!(&mut T, Box<T>, Rc<T>, Arc<T>);
+
+impl<'a, T: ?Sized> Peel for &&'a T {
+    type Inner = &'a T;
+    fn __peel(self) -> &'a T {
+        self
+    }
+}
+
+/// Leaves alone what is no pointer.
+pub trait Peeled: Sized {
+    /// Returns the reference.
+    fn __peel(&mut self) -> Self;
+}
+
+impl<T: ?Sized> Peeled for &T {
+    fn __peel(&mut self) -> Self {
+        self
+    }
+}
+
+/// Sends a tensor or parameter to the twins of [`Tensor`]'s methods.
+pub trait TensorReceiver<'a> {
+    /// The twins.
+    fn __twins(self) -> Twins<'a>;
+}
+
+impl<'a> TensorReceiver<'a> for &'a Tensor {
+    fn __twins(self) -> Twins<'a> {
+        Twins(self)
+    }
+}
+
+impl<'a> TensorReceiver<'a> for &'a Param {
+    fn __twins(self) -> Twins<'a> {
+        Twins(self)
+    }
+}
+
+/// Leaves alone any other receiver, which carries its own twins.
+pub trait Unwrapped: Sized {
+    /// Returns the reference.
+    fn __twins(&mut self) -> Self;
+}
+
+impl<T: ?Sized> Unwrapped for &T {
+    fn __twins(&mut self) -> Self {
+        self
+    }
+}

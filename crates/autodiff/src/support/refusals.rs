@@ -1,0 +1,143 @@
+//! Compile-time refusals that depend on types.
+//!
+//! Generated code notes types in unreachable code, and asks about them at the end of the function,
+//! when inference has settled.
+
+use std::marker::PhantomData;
+
+use gradwright_tensor::Tensor;
+
+use crate::Param;
+
+/// True, as a type.
+#[derive(Default)]
+pub struct Yes;
+/// False, as a type.
+#[derive(Default)]
+pub struct No;
+
+impl Yes {
+    /// Type-level or.
+    pub fn or<B>(self, _: B) -> Yes {
+        Yes
+    }
+
+    /// Type-level and.
+    pub fn and<B>(self, other: B) -> B {
+        other
+    }
+}
+
+impl No {
+    /// Type-level or.
+    pub fn or<B>(self, other: B) -> B {
+        other
+    }
+
+    /// Type-level and.
+    pub fn and<B>(self, _: B) -> No {
+        No
+    }
+}
+
+/// Ends reachable code, so that what follows is checked for types but not for borrows.
+pub fn never() -> ! {
+    unreachable!("generated code calls this only where nothing runs")
+}
+
+/// A type, without a value.
+pub struct TypeOf<T: ?Sized>(PhantomData<T>);
+
+/// The type of a value.
+pub fn type_of<T: ?Sized>(_: &T) -> TypeOf<T> {
+    TypeOf(PhantomData)
+}
+
+/// Types through which a tensor can be reached.
+pub trait Reaches {}
+/// Types that own a tensor, which may therefore be newly computed.
+pub trait Owns {}
+
+impl Reaches for Tensor {}
+impl Reaches for Param {}
+impl Owns for Tensor {}
+impl<T: Reaches + ?Sized> Reaches for &T {}
+impl<T: Reaches + ?Sized> Reaches for &mut T {}
+impl<T: Reaches> Reaches for [T] {}
+impl<T: Reaches> Reaches for std::slice::Iter<'_, T> {}
+
+macro_rules! containers {
+    ($($trait:ident)*) => {$(
+        impl<T: $trait> $trait for Vec<T> {}
+        impl<T: $trait> $trait for std::vec::IntoIter<T> {}
+        impl<T: $trait> $trait for Option<T> {}
+        impl<T: $trait, E> $trait for Result<T, E> {}
+        impl<T: $trait + ?Sized> $trait for Box<T> {}
+        impl<T: $trait, const N: usize> $trait for [T; N] {}
+        impl<T: $trait, B> $trait for (T, B) {}
+        impl<T: $trait, B, C> $trait for (T, B, C) {}
+        impl<T: $trait, B, C, D> $trait for (T, B, C, D) {}
+        impl<I, F> $trait for std::iter::Map<I, F> where Self: Iterator<Item: $trait> {}
+    )*};
+}
+containers!(Reaches Owns);
+
+/// Answers for a type that [`Reaches`] a tensor.
+pub trait ReachesTensor: Sized {
+    /// Yes.
+    fn __reaches_tensor(self) -> Yes {
+        Yes
+    }
+}
+impl<T: Reaches + ?Sized> ReachesTensor for TypeOf<T> {}
+
+/// Answers for a type that [`Owns`] a tensor.
+pub trait OwnsTensor: Sized {
+    /// Yes.
+    fn __owns_tensor(self) -> Yes {
+        Yes
+    }
+}
+impl<T: Owns + ?Sized> OwnsTensor for TypeOf<T> {}
+
+/// Answers for every other type.
+pub trait NoTensor {
+    /// No.
+    fn __reaches_tensor(&self) -> No {
+        No
+    }
+
+    /// No.
+    fn __owns_tensor(&self) -> No {
+        No
+    }
+}
+impl<T: ?Sized> NoTensor for TypeOf<T> {}
+
+macro_rules! refusal {
+    ($function:ident, $trait:ident, $message:literal, $label:literal, $note:literal) => {
+        #[doc = $message]
+        #[diagnostic::on_unimplemented(message = $message, label = $label, note = $note)]
+        pub trait $trait {}
+        #[diagnostic::do_not_recommend]
+        impl $trait for No {}
+
+        /// Fails to compile when given [`Yes`].
+        pub fn $function(_: impl $trait) {}
+    };
+}
+
+refusal!(
+    refuse_plain_call,
+    HasBackward,
+    "this call takes and returns tensors, but has no backward",
+    "its gradient would be lost",
+    "mark the function #[graph], write a `for` loop or `if let` in place of a closure, or wrap the call in `no_grad!(…)` if no gradient should flow"
+);
+refusal!(
+    refuse_mutation,
+    LeavesTensorsInPlace,
+    "the backward cannot follow tensors that are changed through `&mut`",
+    "this may move or replace tensors",
+    "assign instead (`h = …`, `v[i] = …`), or build a new `Vec` with `push`; to reverse, loop over `.iter().rev()`"
+);

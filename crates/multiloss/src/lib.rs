@@ -1,0 +1,5 @@
+//! PCGrad and related aggregators for gradwright.
+
+/// What `gradwright::prelude` takes from this crate.
+#[doc(hidden)]
+pub mod prelude {}

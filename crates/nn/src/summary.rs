@@ -1,0 +1,1 @@
+//! A table of what a model holds.

@@ -1,0 +1,5 @@
+//! Optimizers, schedules and clipping for gradwright.
+
+/// What `gradwright::prelude` takes from this crate.
+#[doc(hidden)]
+pub mod prelude {}

@@ -1,0 +1,1 @@
+//! Normalisation, softmax and cross-entropy kernels.

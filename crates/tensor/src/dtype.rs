@@ -1,0 +1,154 @@
+//! Element types.
+
+use std::fmt;
+
+/// The type of a tensor's elements.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DType {
+    /// 32-bit floats, the default.
+    F32,
+    /// 64-bit floats.
+    F64,
+    /// 64-bit integers, for indices and labels.
+    I64,
+    /// Booleans, for masks.
+    Bool,
+}
+
+impl DType {
+    /// Whether tensors of this type can have a gradient.
+    pub fn is_float(self) -> bool {
+        matches!(self, Self::F32 | Self::F64)
+    }
+
+    pub(crate) fn bytes(self) -> usize {
+        match self {
+            Self::F32 => 4,
+            Self::F64 | Self::I64 => 8,
+            Self::Bool => 1,
+        }
+    }
+}
+
+impl fmt::Display for DType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::F32 => "f32",
+            Self::F64 => "f64",
+            Self::I64 => "i64",
+            Self::Bool => "bool",
+        })
+    }
+}
+
+/// A Rust type that tensors can hold: `f32`, `f64`, `i64` or `bool`.
+pub trait Element: Copy + Send + Sync + 'static + sealed::Stored {
+    /// The matching [`DType`].
+    const DTYPE: DType;
+}
+
+pub(crate) mod sealed {
+    /// How an element lies in storage, where every bit pattern must be valid.
+    pub trait Stored {
+        type Raw: super::Raw;
+        fn to_raw(self) -> Self::Raw;
+        fn from_raw(raw: Self::Raw) -> Self;
+    }
+}
+
+/// An element as kernels see it. Booleans are `u8`, 0 or 1.
+pub trait Raw: bytemuck::Pod + PartialOrd + Send + Sync + fmt::Debug {
+    const DTYPE: DType;
+    fn to_f64(self) -> f64;
+    fn from_f64(value: f64) -> Self;
+}
+
+macro_rules! number {
+    ($($t:ty: $dtype:ident),*) => {$(
+        impl Element for $t {
+            const DTYPE: DType = DType::$dtype;
+        }
+        impl sealed::Stored for $t {
+            type Raw = $t;
+            fn to_raw(self) -> $t { self }
+            fn from_raw(raw: $t) -> $t { raw }
+        }
+        impl Raw for $t {
+            const DTYPE: DType = DType::$dtype;
+            #[inline(always)]
+            fn to_f64(self) -> f64 { self as f64 }
+            #[inline(always)]
+            fn from_f64(value: f64) -> $t { value as $t }
+        }
+    )*};
+}
+number!(f32: F32, f64: F64, i64: I64);
+
+impl Element for bool {
+    const DTYPE: DType = DType::Bool;
+}
+
+impl sealed::Stored for bool {
+    type Raw = u8;
+    fn to_raw(self) -> u8 {
+        self.into()
+    }
+    fn from_raw(raw: u8) -> bool {
+        raw != 0
+    }
+}
+
+impl Raw for u8 {
+    const DTYPE: DType = DType::Bool;
+    #[inline(always)]
+    fn to_f64(self) -> f64 {
+        self.into()
+    }
+    #[inline(always)]
+    fn from_f64(value: f64) -> u8 {
+        (value != 0.0).into()
+    }
+}
+
+/// Runs `$body` with `$t` naming the raw element type of any dtype.
+macro_rules! with_raw {
+    ($dtype:expr, $t:ident => $body:expr) => {
+        match $dtype {
+            $crate::DType::F32 => {
+                type $t = f32;
+                $body
+            }
+            $crate::DType::F64 => {
+                type $t = f64;
+                $body
+            }
+            $crate::DType::I64 => {
+                type $t = i64;
+                $body
+            }
+            $crate::DType::Bool => {
+                type $t = u8;
+                $body
+            }
+        }
+    };
+}
+
+/// Runs `$body` with `$t` naming the element type of a dtype already checked to be a float.
+macro_rules! with_float {
+    ($dtype:expr, $t:ident => $body:expr) => {
+        match $dtype {
+            $crate::DType::F32 => {
+                type $t = f32;
+                $body
+            }
+            $crate::DType::F64 => {
+                type $t = f64;
+                $body
+            }
+            other => unreachable!("a float kernel was given {other}"),
+        }
+    };
+}
+pub(crate) use {with_float, with_raw};

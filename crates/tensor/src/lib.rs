@@ -1,0 +1,41 @@
+//! Tensors and their CPU kernels.
+//!
+//! # Invariants
+//! - This crate knows nothing of backward passes. It only keeps each tensor's tag honest: a float
+//!   result computed from anything but constants is marked as lost until `autodiff` claims it.
+//! - Storage is private and copy-on-write: a write never shows through another tensor.
+//! - `ops` checks arguments and panics at the caller's line; `cpu` computes. Only `cpu` reads
+//!   storage, only `cpu` may use `unsafe`, and its entry points are not generic.
+
+mod cpu;
+mod display;
+mod dtype;
+mod layout;
+mod ops;
+mod random;
+mod shape;
+mod storage;
+mod tag;
+mod tensor;
+
+pub use cpu::threads::{set_threads, threads};
+pub use dtype::{DType, Element};
+pub use ops::arithmetic::Operand;
+pub use ops::{attention::*, conv::*, elementwise::*, index::*, join::*, norm::*};
+pub use random::seed;
+pub use shape::{Axes, Axis, Keep, Shape};
+pub use tensor::Tensor;
+
+/// What the other gradwright crates need and users do not. No stability is promised.
+#[doc(hidden)]
+pub mod internal {
+    pub use crate::cpu::{
+        attention, conv, copy, elementwise, index, matmul, norm, reduce, threads, update,
+    };
+    pub use crate::ops::arithmetic::{OperandValue, add_scaled, scale_in_place};
+    pub use crate::ops::matmul::add_outer;
+    pub use crate::ops::reduce::sum_to;
+    pub use crate::random::{RandomState, with_generator};
+    pub use crate::shape::{Dims, resolve_axes, resolve_axis};
+    pub use crate::tag::{Origin, ParamTag, Samples, Tag, Value, derive_from, set_tag, tag};
+}

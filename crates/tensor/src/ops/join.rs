@@ -1,0 +1,56 @@
+//! Joining tensors, and cutting them apart.
+
+use std::borrow::Borrow;
+
+use crate::shape::{Axis, Dims, resolve_axis};
+use crate::{Tensor, cpu};
+
+/// Joins tensors end to end along an axis.
+#[track_caller]
+pub fn cat<T: Borrow<Tensor>>(parts: &[T], axis: impl Axis) -> Tensor {
+    let parts: Vec<&Tensor> = parts.iter().map(Borrow::borrow).collect();
+    join(&parts, axis.signed())
+}
+
+#[track_caller]
+fn join(parts: &[&Tensor], axis: i64) -> Tensor {
+    let Some(first) = parts.first() else { panic!("cat: needs at least one tensor") };
+    let axis = resolve_axis("cat", axis, first.shape());
+    let mut shape = Dims::from_slice(first.shape());
+    for part in &parts[1..] {
+        first.expect_same_dtype("cat", part);
+        let (a, b) = (first.shape(), part.shape());
+        let fits = a.len() == b.len() && (0..a.len()).all(|i| i == axis || a[i] == b[i]);
+        assert!(fits, "cat: shapes {a:?} and {b:?} differ outside axis {axis}");
+        shape[axis] += b[axis];
+    }
+    cpu::copy::cat(parts, axis, &shape).derived_from(parts)
+}
+
+impl Tensor {
+    /// Cuts an axis into pieces of `size`; the last may be shorter. Nothing is copied.
+    #[track_caller]
+    pub fn split(&self, size: usize, axis: impl Axis) -> Vec<Tensor> {
+        assert!(size > 0, "split: the size of a piece must be at least 1");
+        let length = self.shape()[resolve_axis("split", axis, self.shape())];
+        let sizes: Vec<usize> = (0..length).step_by(size).map(|at| size.min(length - at)).collect();
+        self.split_sizes(&sizes, axis)
+    }
+
+    /// Cuts an axis into pieces of the given sizes. Nothing is copied.
+    #[track_caller]
+    pub fn split_sizes(&self, sizes: &[usize], axis: impl Axis) -> Vec<Tensor> {
+        let shape = self.shape();
+        let axis = resolve_axis("split", axis, shape);
+        assert!(
+            sizes.iter().sum::<usize>() == shape[axis],
+            "split: sizes {sizes:?} do not add up to axis {axis} of shape {shape:?}"
+        );
+        let (mut pieces, mut start) = (Vec::with_capacity(sizes.len()), 0);
+        for &size in sizes {
+            pieces.push(self.narrow(axis, start, size));
+            start += size;
+        }
+        pieces
+    }
+}

@@ -1,0 +1,69 @@
+//! The per-thread random generator.
+
+use std::cell::RefCell;
+
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use crate::{Shape, Tensor};
+
+thread_local! {
+    static GENERATOR: RefCell<ChaCha8Rng> = RefCell::new(ChaCha8Rng::seed_from_u64(0));
+}
+
+/// Restarts this thread's random generator. A thread that never calls this starts from seed 0.
+pub fn seed(seed: u64) {
+    GENERATOR.set(ChaCha8Rng::seed_from_u64(seed));
+}
+
+/// Lends this thread's generator.
+pub fn with_generator<R>(draw: impl FnOnce(&mut ChaCha8Rng) -> R) -> R {
+    GENERATOR.with_borrow_mut(draw)
+}
+
+/// Everything needed to repeat a thread's next random draws.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct RandomState {
+    /// The ChaCha key.
+    pub key: [u8; 32],
+    /// The ChaCha stream.
+    pub stream: u64,
+    /// The number of 32-bit words drawn.
+    pub position: u128,
+}
+
+impl RandomState {
+    /// The state of this thread's generator.
+    pub fn current() -> Self {
+        with_generator(|generator| Self {
+            key: generator.get_seed(),
+            stream: generator.get_stream(),
+            position: generator.get_word_pos(),
+        })
+    }
+
+    /// Puts this thread's generator in this state.
+    pub fn restore(&self) {
+        let mut generator = ChaCha8Rng::from_seed(self.key);
+        generator.set_stream(self.stream);
+        generator.set_word_pos(self.position);
+        GENERATOR.set(generator);
+    }
+}
+
+impl Tensor {
+    /// `f32` values drawn uniformly from `[0, 1)`.
+    pub fn rand(shape: impl Shape) -> Self {
+        drawn(shape.sizes(), |generator| generator.random())
+    }
+
+    /// `f32` values drawn from the standard normal distribution.
+    pub fn randn(shape: impl Shape) -> Self {
+        drawn(shape.sizes(), |generator| generator.sample(rand_distr::StandardNormal))
+    }
+}
+
+fn drawn(shape: &[usize], draw: impl Fn(&mut ChaCha8Rng) -> f32) -> Tensor {
+    let count = shape.iter().product();
+    Tensor::from_vec(with_generator(|rng| (0..count).map(|_| draw(rng)).collect()), shape)
+}

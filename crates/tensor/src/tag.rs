@@ -1,0 +1,133 @@
+//! What a tensor remembers about where it came from. Tags have no edges: they form no graph.
+
+use std::panic::Location;
+
+use crate::Tensor;
+
+/// A tensor's origin, and where its samples lie.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Tag {
+    /// Where the values came from.
+    pub origin: Origin,
+    /// Which axis holds independent samples.
+    pub samples: Samples,
+}
+
+/// Where a tensor's values came from.
+#[derive(Clone, Copy, Debug, Default)]
+pub enum Origin {
+    /// Data that needs no gradient.
+    #[default]
+    Constant,
+    /// A parameter's own values.
+    Param(ParamTag),
+    /// The result of an op that a pass recorded.
+    Activation(Value),
+    /// Computed from a parameter or activation by an op that no pass recorded.
+    Lost(&'static Location<'static>),
+    /// A gradient, or computed from one.
+    Gradient,
+}
+
+/// The identity and state of a parameter.
+#[derive(Clone, Copy, Debug)]
+pub struct ParamTag {
+    /// Unique in the process.
+    pub id: u64,
+    /// How many times the values have been replaced.
+    pub version: u64,
+    /// Whether it takes no gradient.
+    pub frozen: bool,
+}
+
+/// The identity of one activation.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Value {
+    /// The pass that recorded it.
+    pub pass: u64,
+    /// Its number within the pass.
+    pub serial: u32,
+    /// The op that made it.
+    pub made_at: &'static Location<'static>,
+}
+
+/// Where a batch of independent samples lies in a tensor.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Samples {
+    /// The tensor does not depend on the batch.
+    #[default]
+    Shared,
+    /// `axis` is `count` equal runs, one for each sample.
+    Along {
+        /// The axis.
+        axis: usize,
+        /// The number of samples.
+        count: usize,
+    },
+    /// Computed from the batch by an op that no pass recorded.
+    Untracked(&'static Location<'static>),
+}
+
+/// The tag of `tensor`.
+pub fn tag(tensor: &Tensor) -> Tag {
+    tensor.tag
+}
+
+/// Replaces the tag of `tensor`.
+pub fn set_tag(tensor: &mut Tensor, tag: Tag) {
+    tensor.tag = tag;
+}
+
+impl Tensor {
+    /// Tags the result of an op. Every public op ends with this, or a gradient could vanish unseen.
+    #[track_caller]
+    pub(crate) fn derived_from(mut self, inputs: &[&Tensor]) -> Tensor {
+        self.tag = Tag::default();
+        for input in inputs {
+            self.absorb_tag(input.tag);
+        }
+        self
+    }
+
+    /// Adds one more input to the tag of an op's result.
+    #[track_caller]
+    pub(crate) fn absorb_tag(&mut self, input: Tag) {
+        match input.origin {
+            _ if !self.dtype().is_float() => {}
+            Origin::Constant | Origin::Param(ParamTag { frozen: true, .. }) => {}
+            Origin::Lost(_) | Origin::Gradient => self.tag.origin = input.origin,
+            Origin::Param(_) | Origin::Activation(_) => {
+                self.tag.origin = Origin::Lost(Location::caller());
+            }
+        }
+        match input.samples {
+            Samples::Shared => {}
+            Samples::Untracked(_) => self.tag.samples = input.samples,
+            Samples::Along { .. } => self.tag.samples = Samples::Untracked(Location::caller()),
+        }
+    }
+
+    /// The same values as a constant: no gradient flows back through the result.
+    pub fn detach(&self) -> Tensor {
+        Tensor { tag: Tag { origin: Origin::Constant, ..self.tag }, ..self.clone() }
+    }
+
+    /// Marks axis 0 as a batch of independent samples, for per-sample gradients.
+    ///
+    /// A pass then follows that axis through every op, and refuses one that mixes samples.
+    #[track_caller]
+    pub fn as_samples(&self) -> Tensor {
+        let Some(&count) = self.shape().first() else {
+            panic!("as_samples: shape [] has no axis 0");
+        };
+        let mut marked = self.clone();
+        marked.tag.samples = Samples::Along { axis: 0, count };
+        marked
+    }
+}
+
+/// Notes in the tag of `output` that it was computed from `input`.
+#[track_caller]
+pub fn derive_from(output: &mut Tensor, input: &Tensor) {
+    output.absorb_tag(input.tag);
+}

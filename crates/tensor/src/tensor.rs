@@ -1,0 +1,163 @@
+//! The tensor type: making one, and reading it back.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::dtype::{DType, Element, Raw, with_raw};
+use crate::layout::Layout;
+use crate::shape::{Axis, Shape, resolve_axis};
+use crate::storage::Storage;
+use crate::tag::Tag;
+
+/// An array of any rank, whose shape and [`DType`] are run-time values.
+///
+/// Cloning is cheap and shares the elements until one side is written. A wrong shape or dtype
+/// panics at the caller's line.
+#[derive(Clone)]
+pub struct Tensor {
+    pub(crate) storage: Arc<Storage>,
+    pub(crate) layout: Layout,
+    pub(crate) tag: Tag,
+}
+
+impl Tensor {
+    /// A row-major tensor with stale contents, for a kernel to overwrite.
+    pub(crate) fn stale(dtype: DType, shape: &[usize]) -> Self {
+        let layout = Layout::row_major(shape);
+        Self { storage: Arc::new(Storage::new(dtype, layout.numel())), layout, tag: Tag::default() }
+    }
+
+    /// The same storage seen through another layout, as a constant.
+    pub(crate) fn view(&self, layout: Layout) -> Self {
+        Self { storage: self.storage.clone(), layout, tag: Tag::default() }
+    }
+
+    /// The storage from this tensor's first element on.
+    pub(crate) fn data<T: Raw>(&self) -> &[T] {
+        &self.storage.slice()[self.layout.offset..]
+    }
+
+    /// Gives this tensor elements that nothing else sees, copying them if need be.
+    pub(crate) fn make_writable(&mut self) {
+        if Arc::get_mut(&mut self.storage).is_none() || self.layout.repeats_elements() {
+            *self = Self { tag: self.tag, ..crate::cpu::copy::row_major(self) };
+        }
+    }
+
+    /// Like [`Self::data`], on a new tensor or after [`Self::make_writable`].
+    pub(crate) fn data_mut<T: Raw>(&mut self) -> &mut [T] {
+        let storage = Arc::get_mut(&mut self.storage).expect("a written tensor owns its storage");
+        &mut storage.slice_mut()[self.layout.offset..]
+    }
+
+    /// A tensor of the given shape, from its values in row-major order.
+    #[track_caller]
+    pub fn from_vec<T: Element>(values: Vec<T>, shape: impl Shape) -> Self {
+        let shape = shape.sizes();
+        let needed = Layout::row_major(shape).numel();
+        let given = values.len();
+        assert!(given == needed, "from_vec: shape {shape:?} needs {needed} values, not {given}");
+        let mut tensor = Self::stale(T::DTYPE, shape);
+        for (slot, value) in tensor.data_mut::<T::Raw>().iter_mut().zip(values) {
+            *slot = value.to_raw();
+        }
+        tensor
+    }
+
+    /// A tensor of rank 0.
+    pub fn scalar<T: Element>(value: T) -> Self {
+        Self::from_vec(vec![value], [])
+    }
+
+    /// A tensor with every element equal to `value`.
+    pub fn full(shape: impl Shape, value: f64, dtype: DType) -> Self {
+        crate::cpu::copy::filled(shape.sizes(), value, dtype)
+    }
+
+    /// `f32` zeros.
+    pub fn zeros(shape: impl Shape) -> Self {
+        Self::full(shape, 0.0, DType::F32)
+    }
+
+    /// `f32` ones.
+    pub fn ones(shape: impl Shape) -> Self {
+        Self::full(shape, 1.0, DType::F32)
+    }
+
+    /// The size of each axis.
+    pub fn shape(&self) -> &[usize] {
+        &self.layout.shape
+    }
+
+    /// The size of one axis.
+    #[track_caller]
+    pub fn size(&self, axis: impl Axis) -> usize {
+        self.shape()[resolve_axis("size", axis, self.shape())]
+    }
+
+    /// The number of axes.
+    pub fn rank(&self) -> usize {
+        self.layout.shape.len()
+    }
+
+    /// The number of elements.
+    pub fn numel(&self) -> usize {
+        self.layout.numel()
+    }
+
+    /// The type of the elements.
+    pub fn dtype(&self) -> DType {
+        self.storage.dtype()
+    }
+
+    /// The elements in row-major order, converted to `T`.
+    pub fn to_vec<T: Element>(&self) -> Vec<T> {
+        let packed = crate::cpu::copy::packed_as(self, T::DTYPE);
+        packed.data::<T::Raw>()[..self.numel()].iter().map(|&raw| T::from_raw(raw)).collect()
+    }
+
+    /// The only element, converted to `T`.
+    #[track_caller]
+    pub fn item<T: Element>(&self) -> T {
+        assert!(self.numel() == 1, "item: shape {:?} is not a single value", self.shape());
+        if self.dtype() == T::DTYPE {
+            return T::from_raw(self.data::<T::Raw>()[0]);
+        }
+        T::from_raw(Raw::from_f64(with_raw!(self.dtype(), R => self.data::<R>()[0].to_f64())))
+    }
+
+    /// A copy of an `ndarray` array.
+    pub fn from_ndarray<T: Element, D: ndarray::Dimension>(
+        array: &ndarray::ArrayRef<T, D>,
+    ) -> Self {
+        Self::from_vec(array.iter().copied().collect(), array.shape())
+    }
+
+    /// A copy as an `ndarray` array, converted to `T`.
+    pub fn to_ndarray<T: Element>(&self) -> ndarray::ArrayD<T> {
+        ndarray::ArrayD::from_shape_vec(self.shape(), self.to_vec()).expect("the sizes agree")
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_float(&self, op: &str) {
+        let dtype = self.dtype();
+        assert!(dtype.is_float(), "{op}: needs f32 or f64, not {dtype} {:?}", self.shape());
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_same_dtype(&self, op: &str, other: &Tensor) {
+        let (a, b) = (self.dtype(), other.dtype());
+        assert!(
+            a == b,
+            "{op}: dtypes differ: {a} {:?} and {b} {:?}; convert one with `to_dtype`",
+            self.shape(),
+            other.shape()
+        );
+    }
+}
+
+impl fmt::Debug for Tensor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Tensor({} {:?}) {}", self.dtype(), self.shape(), self.to_ndarray::<f64>())
+    }
+}

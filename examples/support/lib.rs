@@ -1,0 +1,6 @@
+//! What the examples, tests and benchmarks share.
+
+pub mod data;
+pub mod models;
+pub mod plot;
+pub mod train;

@@ -1,0 +1,1 @@
+//! Real architectures, with PyTorch's parameter names.

@@ -1,0 +1,1 @@
+//! The `train` example, as a library so that tests can run it.

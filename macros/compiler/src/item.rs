@@ -1,0 +1,252 @@
+//! `#[graph]` on a function, an `impl` or a trait.
+
+use proc_macro2::{Span, TokenStream};
+use quote::{ToTokens, quote};
+use syn::visit::{self, Visit};
+use syn::{
+    Attribute, Block, Expr, ImplItem, Item, ItemFn, ItemImpl, ItemTrait, ReceiverKind, ReturnType,
+    Signature, TraitItem, Type, Visibility,
+};
+
+use crate::emit::twin::{self, Form, Home};
+use crate::ir::Program;
+use crate::lower::{self, names};
+use crate::options::Options;
+use crate::{allow_lints, check, runtime, text};
+
+/// Expands `#[graph(arguments)] item`: the item as written, and a twin for each function in it.
+pub fn graph(arguments: TokenStream, item: TokenStream) -> TokenStream {
+    let mut expander = Expander::default();
+    let mut options = Options::default();
+    expander.note(options.parse(arguments));
+    let expanded = match syn::parse2(item.clone()) {
+        Ok(Item::Fn(function)) => expander.function(&function, options),
+        Ok(Item::Impl(block)) => expander.impl_block(block, options),
+        Ok(Item::Trait(definition)) => expander.trait_definition(definition, options),
+        Ok(_) => {
+            let message = "#[graph] goes on a function, an `impl` block or a trait; a struct takes \
+                `#[derive(Module)]`";
+            expander.errors.push(syn::Error::new(Span::call_site(), message));
+            item
+        }
+        // The compiler reports the syntax error itself.
+        Err(_) => item,
+    };
+    let errors = expander.errors.iter().map(syn::Error::to_compile_error);
+    quote!(#expanded #(#errors)*)
+}
+
+#[derive(Default)]
+struct Expander {
+    errors: Vec<syn::Error>,
+    /// The functions lowered so far.
+    programs: Vec<(String, Program)>,
+}
+
+struct Function<'a> {
+    attributes: &'a [Attribute],
+    visibility: &'a Visibility,
+    signature: &'a Signature,
+    block: Option<&'a Block>,
+}
+
+impl Expander {
+    fn note<T>(&mut self, result: syn::Result<T>) -> Option<T> {
+        result.map_err(|error| self.errors.push(error)).ok()
+    }
+
+    fn refuse_check(&mut self, options: Options) {
+        let message =
+            "`check` needs to see a model's methods together: put #[graph] on the `impl` block";
+        self.errors.extend(options.check.map(|span| syn::Error::new(span, message)));
+    }
+
+    fn function(&mut self, item: &ItemFn, options: Options) -> TokenStream {
+        self.refuse_check(options);
+        let ItemFn { attrs, vis, sig, block, .. } = item;
+        let function =
+            Function { attributes: attrs, visibility: vis, signature: sig, block: Some(block) };
+        if sig.receiver().is_some() || text::mentions(sig, &|word| word == "Self") {
+            let twin = self.twin(&function, Home::UnseenImpl, options);
+            return quote!(#item #twin);
+        }
+        let (twin, name) = (self.twin(&function, Home::Free, options), &sig.ident);
+        let conditions: Vec<_> =
+            attrs.iter().filter(|attribute| attribute.path().is_ident("cfg")).collect();
+        quote! {
+            #item
+            #(#conditions)*
+            #[doc(hidden)]
+            #[allow(non_camel_case_types, dead_code)]
+            #vis enum #name {}
+            #(#conditions)*
+            impl #name { #twin }
+        }
+    }
+
+    fn impl_block(&mut self, mut block: ItemImpl, options: Options) -> TokenStream {
+        let (mut twins, mut checks) = (Vec::new(), Vec::new());
+        checks.extend(options.check.map(|span| (span, None)));
+        for item in &mut block.items {
+            let ImplItem::Fn(method) = item else { continue };
+            let mut options = Options { check: None, ..options };
+            self.note(options.take_from(&mut method.attrs));
+            checks.extend(options.check.map(|span| (span, Some(method.sig.ident.to_string()))));
+            let function = Function {
+                attributes: &method.attrs,
+                visibility: &method.vis,
+                signature: &method.sig,
+                block: Some(&method.block),
+            };
+            twins.extend(self.twin(&function, Home::Impl(&block.generics), options));
+        }
+        let mut assertions = TokenStream::new();
+        for (span, method) in
+            checks.into_iter().filter(|_| self.errors.is_empty()).collect::<Vec<_>>()
+        {
+            let assertion =
+                check::assertion(&self.programs, method.as_deref(), &block.self_ty, span);
+            assertions.extend(self.note(assertion));
+        }
+        block.items.extend(twins.into_iter().map(ImplItem::Verbatim));
+        if assertions.is_empty() {
+            return block.into_token_stream();
+        }
+        if block.generics.params.is_empty() {
+            return quote!(#block const _: () = { #assertions };);
+        }
+        // With generics the assertion can only be made when a method is instantiated.
+        for item in &mut block.items {
+            if let ImplItem::Fn(method) = item {
+                let assertion = Expr::Verbatim(quote!(const { #assertions }));
+                method.block.stmts.insert(0, syn::Stmt::Expr(assertion, Some(Default::default())));
+            }
+        }
+        block.into_token_stream()
+    }
+
+    fn trait_definition(&mut self, mut definition: ItemTrait, options: Options) -> TokenStream {
+        let mut twins = Vec::new();
+        self.refuse_check(options);
+        for item in &mut definition.items {
+            let TraitItem::Fn(method) = item else { continue };
+            let mut options = Options { check: None, ..options };
+            self.note(options.take_from(&mut method.attrs));
+            self.refuse_check(options);
+            let function = Function {
+                attributes: &method.attrs,
+                visibility: &Visibility::Inherited,
+                signature: &method.sig,
+                block: method.default.as_ref(),
+            };
+            twins.extend(self.twin(&function, Home::Trait(&definition.generics), options));
+        }
+        definition.items.extend(twins.into_iter().map(TraitItem::Verbatim));
+        definition.into_token_stream()
+    }
+
+    /// After an error in the body there is still a twin, or every caller would report a second one.
+    fn twin(
+        &mut self,
+        function: &Function<'_>,
+        home: Home<'_>,
+        options: Options,
+    ) -> Option<TokenStream> {
+        let Function { attributes, visibility, signature, block } = *function;
+        if !matches!(home, Home::Free) && stays_plain(signature) {
+            return None;
+        }
+        self.note(check_signature(signature, home))?;
+        let lowered = block.map(|block| self.note(lower::function(signature, block)));
+        let recurses = block.is_some_and(|block| calls_itself(signature, block));
+        let boxed = options.boxed || recurses || twin::must_box(signature, home);
+        let form = Form { boxed, recompute: options.recompute && block.is_some() };
+        let body = match lowered {
+            None => quote!(;),
+            Some(None) => {
+                let runtime = runtime(Span::call_site());
+                quote!({ (#runtime::never(), { let pullback: #runtime::Boxed = #runtime::never(); pullback }) })
+            }
+            Some(Some(lowered)) => {
+                let body = twin::body(signature, &lowered, home, form);
+                self.programs.push((signature.ident.to_string(), lowered.program));
+                body
+            }
+        };
+        let kept = attributes
+            .iter()
+            .filter(|a| a.path().is_ident("cfg") || a.path().is_ident("track_caller"));
+        let (lints, signature) = (allow_lints(), twin::signature(signature, home, form));
+        Some(quote!(#(#kept)* #[doc(hidden)] #lints #visibility #signature #body))
+    }
+}
+
+fn takes_shared_self(signature: &Signature) -> bool {
+    signature
+        .receiver()
+        .is_some_and(|receiver| matches!(receiver.kind, ReceiverKind::Reference(_, _, None)))
+}
+
+/// Constructors, builders and setters may stand in a graph block, and get no twin.
+pub fn stays_plain(signature: &Signature) -> bool {
+    let is_tensor = |word: &str| word == "Tensor";
+    let returns = |test: &dyn Fn(&str) -> bool| text::mentions(&signature.output, test);
+    match signature.receiver() {
+        _ if matches!(&signature.output, ReturnType::Type(_, ty) if matches!(**ty, Type::Never(_))) => {
+            true
+        }
+        Some(_) if takes_shared_self(signature) => {
+            names::QUERIES.iter().any(|name| signature.ident == name) && !returns(&is_tensor)
+        }
+        Some(_) => !returns(&is_tensor),
+        None => returns(&|word| word == "Self") && !text::mentions(&signature.inputs, &is_tensor),
+    }
+}
+
+fn check_signature(signature: &Signature, home: Home<'_>) -> syn::Result<()> {
+    let name = &signature.ident;
+    if let Some(keyword) = signature.asyncness {
+        return Err(syn::Error::new(keyword.span, "a graph function cannot be `async`: remove it"));
+    }
+    if let syn::Safety::Unsafe(keyword) = signature.safety {
+        let message = "a graph function cannot be `unsafe`: move the unsafe part to a `CustomOp`";
+        return Err(syn::Error::new(keyword.span, message));
+    }
+    match signature.receiver() {
+        Some(receiver) if !takes_shared_self(signature) => Err(syn::Error::new_spanned(
+            receiver,
+            "a graph method takes `&self`: keep state that a pass updates in a `Buffer`",
+        )),
+        Some(_) if !matches!(home, Home::Free) && names::is_reserved(&name.to_string()) => {
+            Err(syn::Error::new(
+                name.span(),
+                format!("graph code reads `.{name}()` as the standard method: choose another name"),
+            ))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Whether the function plainly calls itself, so that its pullback would contain its own type.
+fn calls_itself(signature: &Signature, block: &Block) -> bool {
+    struct Search<'a>(&'a Signature, bool);
+    impl Visit<'_> for Search<'_> {
+        fn visit_expr(&mut self, expr: &Expr) {
+            let name = &self.0.ident;
+            self.1 |= match expr {
+                Expr::MethodCall(call) => {
+                    call.method == *name && text::of(&call.receiver) == "self"
+                }
+                Expr::Call(call) if self.0.receiver().is_none() => {
+                    let callee = text::of(&call.func);
+                    name == callee.trim_start_matches("Self::")
+                }
+                _ => false,
+            };
+            visit::visit_expr(self, expr);
+        }
+    }
+    let mut search = Search(signature, false);
+    search.visit_block(block);
+    search.1
+}

@@ -1,0 +1,265 @@
+//! Calls and operators: the steps that have pullbacks.
+
+use proc_macro2::{Ident, Span, TokenStream};
+use quote::{format_ident, quote, quote_spanned};
+use syn::ext::IdentExt;
+use syn::spanned::Spanned;
+use syn::{BinOp, Expr, ExprCall, ExprMethodCall, ExprPath, Member, PathArguments};
+
+use super::dispatch::{Hoisted, either, fallback, is_pure, slot_expr};
+use super::expr::variable_name;
+use super::pattern::is_transparent;
+use super::{Lowerer, names};
+use crate::ir::{Flow, Key, Site, SlotId, Step};
+use crate::{hidden, runtime, text};
+
+impl Lowerer {
+    pub(super) fn method_call(&mut self, expr: &mut Expr) -> Flow {
+        if let Some(flow) = self.structural_method(expr) {
+            return flow;
+        }
+        let Expr::MethodCall(call) = expr else { return Flow::None };
+        let (method, site) = (call.method.unraw().to_string(), method_site(call));
+        let captures = self.closures_capture(&call.args);
+        let flows = self.operands(std::iter::once(&mut *call.receiver).chain(&mut call.args));
+        if !captures && !flows.iter().any(Flow::is_some) {
+            return Flow::None;
+        }
+        let slices = method == "get" && matches!(call.args.first(), Some(Expr::Range(_)));
+        let plain = slices || call.args.iter().any(is_closure);
+        let name = (method == "forward").then(|| last_name(&call.receiver)).flatten();
+        let slot = self.slot(name.as_ref().unwrap_or(&method), &method, site, plain);
+
+        let mut hoisted = Hoisted::default();
+        self.hoist_place(&mut call.receiver, &mut hoisted);
+        self.hoist_arguments(call.args.iter_mut().collect(), &mut hoisted);
+        let notes = if names::mutates(&method) {
+            self.refuse_mutation(call.method.span(), &call.receiver, Some(slot))
+        } else {
+            let inputs = std::iter::once(&*call.receiver).chain(&call.args);
+            self.refuse_plain_call(slot, &tensor_candidates(inputs, &flows), captures)
+        };
+        let value = if plain { quote!(#call) } else { either(slot, call, &method_twin(call)) };
+        *expr = with_notes(hoisted, value, notes);
+        self.called(slot, flows)
+    }
+
+    pub(super) fn function_call(&mut self, expr: &mut Expr) -> Flow {
+        let site = Site { text: text::of(expr), span: expr.span() };
+        let Expr::Call(call) = expr else { return Flow::None };
+        let path = match &*call.func {
+            Expr::Path(path) if !self.is_variable(path) => Some(path.clone()),
+            _ => None,
+        };
+        let last = path.as_ref().and_then(|path| path.path.segments.last());
+        let name = last.map_or("call".to_owned(), |last| last.ident.unraw().to_string());
+        let site = Site { span: last.map_or(site.span, |last| last.ident.span()), ..site };
+        let mut captures = self.closures_capture(&call.args);
+        if path.is_none() {
+            captures |= self.expr(&mut call.func).is_some();
+        }
+        let mut flows = self.operands(&mut call.args);
+        if let Some(path) = &path {
+            let owner = owner_of(path);
+            let boxes = name == "new" && matches!(owner.as_deref(), Some("Box" | "Rc" | "Arc"));
+            if flows.len() == 1 && (boxes || name == "clone" || is_transparent(&path.path)) {
+                return flows.remove(0);
+            }
+            if names::is_capitalised(&name) {
+                return Flow::sequence(flows);
+            }
+        }
+        if !captures && !flows.iter().any(Flow::is_some) {
+            return Flow::None;
+        }
+
+        let mut hoisted = Hoisted::default();
+        self.hoist_place(&mut call.func, &mut hoisted);
+        self.hoist_arguments(call.args.iter_mut().collect(), &mut hoisted);
+        let twin = path.filter(|_| !call.args.iter().any(is_closure));
+        let twin = twin.and_then(|path| function_twin(path, call));
+        let slot = self.slot(&name, &name, site, twin.is_none());
+        let notes = self.refuse_plain_call(slot, &tensor_candidates(&call.args, &flows), captures);
+        let value = twin.map_or(quote!(#call), |twin| either(slot, call, &twin));
+        *expr = with_notes(hoisted, value, notes);
+        self.called(slot, flows)
+    }
+
+    pub(super) fn operator(&mut self, expr: &mut Expr) -> Flow {
+        let text = text::of(expr);
+        let Expr::Binary(binary) = expr else { return Flow::None };
+        let flows = self.operands([&mut *binary.left, &mut *binary.right]);
+        if !flows.iter().any(Flow::is_some) {
+            return Flow::None;
+        }
+        let (name, span) = (operator_name(binary.op), binary.op.span());
+        let slot = self.slot(name, name, Site { text, span }, false);
+        let mut hoisted = Hoisted::default();
+        self.hoist_arguments(vec![&mut binary.left, &mut binary.right], &mut hoisted);
+        let twin = operator_twin(name, span, &binary.left, &binary.right);
+        *expr = hoisted.around(either(slot, binary, &twin));
+        self.called(slot, flows)
+    }
+
+    pub(super) fn negation(&mut self, expr: &mut Expr) -> Flow {
+        let text = text::of(expr);
+        let Expr::Unary(unary) = expr else { return Flow::None };
+        let flow = self.expr(&mut unary.expr);
+        if !flow.is_some() {
+            return Flow::None;
+        }
+        let span = unary.op.span();
+        let slot = self.slot("neg", "neg", Site { text, span }, false);
+        let mut hoisted = Hoisted::default();
+        self.hoist_arguments(vec![&mut unary.expr], &mut hoisted);
+        let twin = operator_twin("neg", span, &unary.expr, &quote!(()));
+        *expr = hoisted.around(either(slot, unary, &twin));
+        self.called(slot, vec![flow])
+    }
+
+    pub(super) fn compound_assignment(&mut self, expr: &mut Expr) -> Flow {
+        let text = text::of(expr);
+        let Expr::Binary(binary) = expr else { return Flow::None };
+        let value = self.expr(&mut binary.right);
+        let lent = self.refuse_if_lent(&binary.left);
+        let Some(place) = self.written_place(&mut binary.left) else { return Flow::None };
+        let (name, span) = (operator_name(binary.op), binary.op.span());
+        let slot = self.slot(name, name, Site { text, span }, false);
+        let mut hoisted = Hoisted::default();
+        if !is_pure(&binary.right) {
+            self.hoist(&mut binary.right, &mut hoisted);
+        }
+        self.hoist_place(&mut binary.left, &mut hoisted);
+        let (target, frame) = (&binary.left, slot_expr(slot));
+        let twin = operator_twin(name, span, target, &binary.right);
+        let body =
+            quote!(#lent if #frame.is_plain() { #binary } else { #target = #frame.save(#twin) });
+        *expr = hoisted.around(body);
+
+        let mut to = place.clone();
+        for key in &mut to.path {
+            if let Key::Popped(trail) = *key {
+                *key = Key::Peeked(trail);
+            }
+        }
+        self.step(Step::Call { slot, arguments: vec![Flow::Place(place), value], to });
+        Flow::None
+    }
+
+    fn called(&mut self, slot: SlotId, arguments: Vec<Flow>) -> Flow {
+        let result = self.variable(&self.program.slots[slot.0].name.clone(), true);
+        self.step(Step::Call { slot, arguments, to: result.into() });
+        result.into()
+    }
+
+    fn is_variable(&self, path: &ExprPath) -> bool {
+        variable_name(path)
+            .is_some_and(|name| self.scope.iter().any(|binding| binding.name == name))
+    }
+
+    fn closures_capture<'a>(&self, arguments: impl IntoIterator<Item = &'a Expr>) -> bool {
+        arguments.into_iter().any(|argument| is_closure(argument) && self.mentions_active(argument))
+    }
+}
+
+fn is_closure(expr: &Expr) -> bool {
+    match expr {
+        Expr::Reference(inner) => is_closure(&inner.expr),
+        _ => matches!(expr, Expr::Closure(_)),
+    }
+}
+
+fn tensor_candidates<'a>(
+    inputs: impl IntoIterator<Item = &'a Expr>,
+    flows: &[Flow],
+) -> Vec<&'a Expr> {
+    inputs
+        .into_iter()
+        .zip(flows)
+        .filter(|(_, flow)| flow.is_some())
+        .map(|(input, _)| input)
+        .collect()
+}
+
+fn with_notes(hoisted: Hoisted, value: TokenStream, notes: TokenStream) -> Expr {
+    let result = hidden("result");
+    hoisted.around(quote!(let #result = #value; #notes #result))
+}
+
+fn method_site(call: &ExprMethodCall) -> Site {
+    let mut text = text::of(call);
+    if text::is_cut(&text) {
+        text = format!("….{}({})", call.method, text::of(&call.args));
+    }
+    Site { text, span: call.method.span() }
+}
+
+/// `head` in `self.head`, and `blocks` in `self.blocks[i]`.
+fn last_name(receiver: &Expr) -> Option<String> {
+    match receiver {
+        Expr::Path(path) => variable_name(path),
+        Expr::Field(field) => match &field.member {
+            Member::Named(name) => Some(name.unraw().to_string()),
+            Member::Unnamed(_) => last_name(&field.base),
+        },
+        Expr::Index(index) => last_name(&index.expr),
+        _ => None,
+    }
+}
+
+fn operator_name(operator: BinOp) -> &'static str {
+    match operator {
+        BinOp::Add(_) | BinOp::AddAssign(_) => "add",
+        BinOp::Sub(_) | BinOp::SubAssign(_) => "sub",
+        BinOp::Mul(_) | BinOp::MulAssign(_) => "mul",
+        _ => "div",
+    }
+}
+
+fn operator_twin(name: &str, span: Span, left: &Expr, right: &impl quote::ToTokens) -> TokenStream {
+    let (runtime, twin) = (runtime(span), format_ident!("__graph_{name}", span = span));
+    quote_spanned!(span=> #runtime::Operands(&(#left), &(#right)).#twin())
+}
+
+fn method_twin(call: &ExprMethodCall) -> TokenStream {
+    let ExprMethodCall { receiver, method, turbofish, args, .. } = call;
+    let span = method.span();
+    let twin = format_ident!("__graph_{}", method, span = span);
+    let fallback = fallback(&twin, Some(quote!(&mut self)), turbofish.as_ref(), args.len());
+    quote_spanned!(span=> {
+        #fallback
+        (&#receiver).__peel().__peel().__peel().__twins().#twin #turbofish (#args)
+    })
+}
+
+/// `Vec` in `Vec::new`.
+fn owner_of(path: &ExprPath) -> Option<String> {
+    path.path.segments.iter().nth_back(1).map(|owner| owner.ident.to_string())
+}
+
+fn function_twin(mut path: ExprPath, call: &ExprCall) -> Option<TokenStream> {
+    let owner = owner_of(&path).unwrap_or_default();
+    let standard = [names::STANDARD, names::PRIMITIVES].iter().any(|all| all.contains(&&*owner));
+    if standard || path.qself.is_some() {
+        return None;
+    }
+    let last = path.path.segments.last_mut()?;
+    let (span, arguments) = (last.ident.span(), &call.args);
+    let turbofish = match std::mem::take(&mut last.arguments) {
+        PathArguments::AngleBracketed(turbofish) => Some(turbofish),
+        _ => None,
+    };
+    if names::is_capitalised(&owner) {
+        last.ident = format_ident!("__graph_fn_{}", last.ident, span = span);
+        let fallback = fallback(&last.ident, None, turbofish.as_ref(), arguments.len());
+        return Some(quote_spanned!(span=> { #fallback #path #turbofish (#arguments) }));
+    }
+    // The import brings the function's enum if it has one, and that hides the empty one outside.
+    let twin = Ident::new("__graph", span);
+    let fallback = fallback(&twin, None, turbofish.as_ref(), arguments.len());
+    Some(quote_spanned!(span=> {
+        #fallback
+        enum __callee {}
+        { use #path as __callee; __callee::#twin #turbofish (#arguments) }
+    }))
+}

@@ -1,0 +1,176 @@
+//! Standard methods that move values without computing, known by name.
+
+use quote::{quote, quote_spanned};
+use syn::spanned::Spanned;
+use syn::visit::{self, Visit};
+use syn::{Expr, ExprMethodCall, Ident};
+
+use super::assign::root_variable;
+use super::dispatch::Hoisted;
+use super::expr::noted;
+use super::{Lowerer, names};
+use crate::hidden;
+use crate::ir::{Flow, Key, Shuffle, Step};
+
+impl Lowerer {
+    /// Lowers the call if its name has a fixed meaning.
+    pub(super) fn structural_method(&mut self, expr: &mut Expr) -> Option<Flow> {
+        let Expr::MethodCall(call) = expr else { return None };
+        if let Some(as_loop) = self.collected_map(call) {
+            *expr = as_loop;
+            return Some(self.expr(expr));
+        }
+        let name = call.method.to_string();
+        let on_variable = root_variable(&call.receiver).is_some();
+        let on_self = matches!(&*call.receiver, Expr::Path(path) if path.path.is_ident("self"));
+        let on_iterator = is_iterator(&call.receiver);
+        Some(match (&*name, call.args.len()) {
+            (name, _) if names::QUERIES.contains(&name) => {
+                self.discard(std::iter::once(&mut *call.receiver).chain(&mut call.args))
+            }
+            (name, _) if names::TRANSPARENT.contains(&name) => self.receiver_flow(call),
+            ("to_vec", 0) if call.turbofish.is_none() => self.receiver_flow(call),
+            ("take", 1) if on_iterator => self.receiver_flow(call),
+            ("skip" | "step_by", 1) if on_iterator => self.skipping(call, name == "skip"),
+            ("rev", 0) => self.reversal(call),
+            ("enumerate", 0) => {
+                let items = self.expr(&mut call.receiver);
+                self.zipped([Flow::None, items])
+            }
+            ("zip", 1) => {
+                let sides = self.operands([&mut *call.receiver, &mut call.args[0]]);
+                self.zipped(sides.try_into().ok()?)
+            }
+            ("next", 0) if !on_variable => self.expr(&mut call.receiver).part(Key::Position(0)),
+            ("pop" | "next" | "take", 0) | ("push" | "extend", 1) if on_variable && !on_self => {
+                self.mutation(expr, &name)?
+            }
+            _ => return None,
+        })
+    }
+
+    fn receiver_flow(&mut self, call: &mut ExprMethodCall) -> Flow {
+        self.operands(std::iter::once(&mut *call.receiver).chain(&mut call.args)).remove(0)
+    }
+
+    fn skipping(&mut self, call: &mut ExprMethodCall, is_skip: bool) -> Flow {
+        let items = self.receiver_flow(call);
+        if !items.is_some() {
+            return items;
+        }
+        let (id, trail) = self.trail(if is_skip { "skipped" } else { "step" });
+        call.args[0] = noted(&trail, &call.args[0]);
+        self.pin(items, "items", if is_skip { Shuffle::Skipped(id) } else { Shuffle::Stepped(id) })
+    }
+
+    fn reversal(&mut self, call: &mut ExprMethodCall) -> Flow {
+        let items = self.expr(&mut call.receiver);
+        if !items.is_some() {
+            return items;
+        }
+        let ((id, trail), receiver, value) =
+            (self.trail("length"), &call.receiver, hidden("items"));
+        *call.receiver =
+            Expr::Verbatim(quote!((match #receiver { #value => #trail.measure(#value) })));
+        self.pin(items, "reversed", Shuffle::Reversed(id))
+    }
+
+    fn zipped(&mut self, sides: [Flow; 2]) -> Flow {
+        if !sides.iter().any(Flow::is_some) {
+            return Flow::None;
+        }
+        let pairs = self.variable("pairs", true);
+        self.step(Step::Zip { sides, to: pairs.into() });
+        pairs.into()
+    }
+
+    /// `push`, `extend`, `pop`, `next` or `take` on a variable.
+    fn mutation(&mut self, expr: &mut Expr, method: &str) -> Option<Flow> {
+        let Expr::MethodCall(call) = expr else { return None };
+        let added = self.operands(&mut call.args).pop();
+        if added == Some(Flow::None) {
+            return Some(self.discard([&mut *call.receiver]));
+        }
+        let lent = self.refuse_if_lent(&call.receiver);
+        let Some(place) = self.written_place(&mut call.receiver) else { return Some(Flow::None) };
+        let mut hoisted = Hoisted::default();
+        self.hoist_place(&mut call.receiver, &mut hoisted);
+        call.args.iter_mut().for_each(|argument| self.hoist(argument, &mut hoisted));
+        let (receiver, result) = (&call.receiver, hidden("result"));
+        let (id, trail) = self.trail("length");
+        let note_length = quote!(#trail.push(#receiver.len()););
+        let (body, flow) = match (method, added) {
+            ("push", Some(item)) => {
+                self.store(item, place.part(Key::Popped(id)));
+                (quote!(#note_length #call), Flow::None)
+            }
+            (_, Some(items)) => {
+                self.step(Step::Move { from: items, to: place, shuffle: Shuffle::Appended(id) });
+                (quote!(#note_length #call), Flow::None)
+            }
+            ("pop", _) => {
+                let last = Flow::Place(place.part(Key::Popped(id)));
+                let flow = self.pin(last, "popped", Shuffle::None);
+                (quote!(let #result = #call; #note_length #result), flow)
+            }
+            ("next", _) if place.path.iter().any(|key| matches!(key, Key::Popped(_))) => {
+                let message = "move this iterator to a variable of its own before calling `next`";
+                (quote!(#call), self.refuse(call.method.span(), message))
+            }
+            ("next", _) => {
+                let first = Flow::Place(place.clone().part(Key::Position(0)));
+                let flow = self.pin(first, "next", Shuffle::None);
+                let (from, shuffle) = (Flow::Place(place.clone()), Shuffle::SkippedConstant(1));
+                self.step(Step::Move { from, to: place, shuffle });
+                (quote!(#call), flow)
+            }
+            _ => (quote!(#call), self.pin(Flow::Place(place), "taken", Shuffle::None)),
+        };
+        *expr = hoisted.around(quote!(#lent #body));
+        Some(flow)
+    }
+
+    /// `items.map(|item| body).collect()` as a loop, so that the body is lowered too.
+    fn collected_map(&mut self, collect: &ExprMethodCall) -> Option<Expr> {
+        let Expr::MethodCall(map) = &*collect.receiver else { return None };
+        let Expr::Closure(closure) = map.args.first()? else { return None };
+        let fits = collect.method == "collect" && map.method == "map" && closure.inputs.len() == 1;
+        if !fits || leaves_early(&closure.body) {
+            return None;
+        }
+        let (items, item, body) = (&map.receiver, &closure.inputs[0], &closure.body);
+        let item = if let syn::Pat::Type(typed) = item { &typed.pat } else { item };
+        let (span, turbofish) = (map.method.span(), &collect.turbofish);
+        let mapped = Ident::new("mapped", proc_macro2::Span::mixed_site().located_at(body.span()));
+        // Variables are looked up by their spelling alone.
+        let mapped = if self.lookup("mapped").is_some() { self.fresh("mapped") } else { mapped };
+        syn::parse2(quote_spanned!(span=> ({
+            let mut #mapped = ::std::vec::Vec::new();
+            for #item in (#items) { #mapped.push(#body); }
+            #mapped.into_iter().collect #turbofish ()
+        })))
+        .ok()
+    }
+}
+
+fn is_iterator(expr: &Expr) -> bool {
+    match expr {
+        Expr::MethodCall(call) => names::ITERATORS.iter().any(|name| call.method == name),
+        Expr::Paren(inner) => matches!(*inner.expr, Expr::Range(_)) || is_iterator(&inner.expr),
+        _ => false,
+    }
+}
+
+/// Whether a closure's body holds a `return` or a `?`, which would mean something else in a loop.
+fn leaves_early(body: &Expr) -> bool {
+    struct Search(bool);
+    impl Visit<'_> for Search {
+        fn visit_expr(&mut self, expr: &Expr) {
+            self.0 |= matches!(expr, Expr::Return(_) | Expr::Try(_));
+            visit::visit_expr(self, expr);
+        }
+    }
+    let mut search = Search(false);
+    search.visit_expr(body);
+    search.0
+}

@@ -1,0 +1,6 @@
+//! Ops and layers: gradient checks, kernels against plain loops, and misuse.
+
+mod elementwise;
+mod layers;
+mod products;
+mod reductions;

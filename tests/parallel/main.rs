@@ -1,0 +1,1 @@
+//! Data-parallel scenarios, on every transport.

@@ -1,0 +1,1 @@
+//! Optimizers, checkpoints, data files and the `train` example.

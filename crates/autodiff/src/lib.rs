@@ -37,6 +37,8 @@ pub use ops::{attention::*, conv::*, elementwise::*, index::*, join::*, norm::*}
 pub use pass::{Outcome, Pass};
 pub use sinks::Sink;
 pub use sinks::grads::Grads;
+pub use sinks::jacobian::Jacobian;
+pub use sinks::per_sample::{Clipped, PerSample, SampleNorms};
 pub use support::outline::Outline;
 
 /// What `gradwright::prelude` takes from this crate.
@@ -44,8 +46,8 @@ pub use support::outline::Outline;
 pub mod prelude {
     pub use crate::ops::join::*;
     pub use crate::{
-        Buffer, DType, DynLayer, Grads, Keep, Layer, Loss, Mode, Module, Param, Params, Tensor,
-        explain, forward, graph, no_grad,
+        Buffer, DType, DynLayer, Grads, Jacobian, Keep, Layer, Loss, Mode, Module, Param, Params,
+        PerSample, SampleNorms, Tensor, explain, forward, graph, no_grad,
     };
 }
 
@@ -61,6 +63,7 @@ pub mod __private {
     pub use crate::pass::finish;
     pub use crate::runtime::cotangent::{Cotangent, Key};
     pub use crate::runtime::factored::Factored;
+    pub use crate::runtime::linear_map::{LinearMap, record_linear};
     pub use crate::runtime::pullback::{Backward, Boxed, Called, Plain, Pullback, Slot, Step};
     pub use crate::runtime::recompute::Recompute;
     pub use crate::runtime::recording::{Scope, watch_for_non_finite};

@@ -300,7 +300,10 @@ impl Recorded {
     /// Sweeps from the given lanes of each output, and returns which lanes reached a parameter.
     #[track_caller]
     fn sweep(self, sink: &mut dyn Collect, seeds: Vec<Lanes>) -> Vec<bool> {
-        let mut sweep = Sweep::new(sink, &self.routes, self.uses);
+        let mut started: Vec<usize> = seeds.iter().flatten().map(|(lane, _)| *lane).collect();
+        started.sort_unstable();
+        started.dedup();
+        let mut sweep = Sweep::new(sink, &self.routes, self.uses, started);
         let mut d_out = Cotangent::default();
         for (output, (root, lanes)) in self.roots.into_iter().zip(seeds).enumerate().rev() {
             let mut seed = Cotangent::default();

@@ -68,6 +68,16 @@ impl Factored {
         total.expect("just added")
     }
 
+    /// The number of elements in the factors.
+    pub(crate) fn factor_size(&self) -> usize {
+        match &self.form {
+            Form::Outer { input } | Form::Product { input, .. } => {
+                self.grad.numel() + input.numel()
+            }
+            Form::Whole | Form::Broadcast => self.grad.numel(),
+        }
+    }
+
     /// Whether one sample's share comes from that sample's part of the factors alone.
     pub(crate) fn splits_along(&self, axis: usize) -> bool {
         match self.form {

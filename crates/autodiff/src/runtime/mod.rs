@@ -3,6 +3,7 @@
 pub(crate) mod cotangent;
 pub(crate) mod factored;
 pub(crate) mod inputs;
+pub(crate) mod linear_map;
 pub(crate) mod op;
 pub(crate) mod pullback;
 pub(crate) mod recompute;

@@ -15,6 +15,8 @@ pub struct Sweep<'a> {
     sink: &'a mut dyn Collect,
     /// The route of each lane.
     routes: &'a [Route],
+    /// The lanes that the sweep started from, in rising order. A dry sweep has none.
+    started: Vec<usize>,
     /// The uses of each parameter that have not been swept yet.
     unswept: Uses,
     /// Whether each lane has reached a parameter on its route.
@@ -26,7 +28,12 @@ pub struct Sweep<'a> {
 
 impl<'a> Sweep<'a> {
     #[track_caller]
-    pub(crate) fn new(sink: &'a mut dyn Collect, routes: &'a [Route], uses: Uses) -> Self {
+    pub(crate) fn new(
+        sink: &'a mut dyn Collect,
+        routes: &'a [Route],
+        uses: Uses,
+        started: Vec<usize>,
+    ) -> Self {
         Self {
             per_sample: sink.lanes() == LaneKind::PerSample,
             observed: sink.observes(),
@@ -35,6 +42,7 @@ impl<'a> Sweep<'a> {
             caller: Location::caller(),
             sink,
             routes,
+            started,
         }
     }
 
@@ -46,6 +54,10 @@ impl<'a> Sweep<'a> {
             self.caller
         );
         self.reached
+    }
+
+    pub(crate) fn started_lanes(&self) -> &[usize] {
+        &self.started
     }
 
     pub(crate) fn is_per_sample(&self) -> bool {

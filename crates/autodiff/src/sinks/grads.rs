@@ -3,7 +3,7 @@
 use gradwright_tensor::Tensor;
 use gradwright_tensor::internal::scale_in_place;
 
-use super::{Collect, LaneKind, Sink, as_gradient};
+use super::{Collect, LaneKind, PassInfo, Sink, as_gradient};
 use crate::model::index::ParamIndex;
 use crate::runtime::factored::Factored;
 use crate::{Param, Params};
@@ -16,6 +16,10 @@ use crate::{Param, Params};
 pub struct Grads {
     index: ParamIndex,
     entries: Vec<Entry>,
+    /// Whether other ranks hold a part of every gradient.
+    requires_reduction: bool,
+    /// Whether something local has been added since the ranks last agreed.
+    unreduced: bool,
 }
 
 /// One parameter's gradient. Each has its own count, because a step may clear only some.
@@ -38,11 +42,9 @@ impl Grads {
     /// No gradients yet, for one model or a tuple of them, such as `&(&generator, &critic)`.
     #[track_caller]
     pub fn new(model: &(impl Params + ?Sized)) -> Self {
-        Self::with_index(ParamIndex::new(model))
-    }
-
-    pub(crate) fn with_index(index: ParamIndex) -> Self {
-        Self { entries: vec![Entry::default(); index.slots().len()], index }
+        let index = ParamIndex::new(model);
+        let entries = vec![Entry::default(); index.slots().len()];
+        Self { index, entries, requires_reduction: false, unreduced: false }
     }
 
     /// The gradient of the parameter with this name. Panics, naming the nearest, if there is none.
@@ -88,12 +90,18 @@ impl Grads {
     #[track_caller]
     pub fn take(&mut self, param: &Param) -> Option<Tensor> {
         let slot = self.slot_of("Grads::take", param);
+        assert!(
+            !self.unreduced,
+            "step: the gradients have not been reduced over the ranks, so the replicas would \
+             drift apart. Call `reduce()` first, or `keep_local()` if that is meant"
+        );
         std::mem::take(&mut self.entries[slot]).grad
     }
 
     /// Drops every gradient and sample count, without a step.
     pub fn clear(&mut self) {
         self.entries.fill(Entry::default());
+        self.unreduced = false;
     }
 
     /// Opens a micro-batch whose loss is a mean over `count` samples or tokens.
@@ -112,6 +120,7 @@ impl Grads {
                 self.index.name(slot)
             );
         }
+        self.note_local_change();
         for entry in &mut self.entries {
             let before = entry.count.unwrap_or(0);
             let total = before + count;
@@ -138,6 +147,10 @@ impl Grads {
             }
             entry.count = Some(count);
         }
+    }
+
+    pub(super) fn note_local_change(&mut self) {
+        self.unreduced |= self.requires_reduction;
     }
 
     #[track_caller]
@@ -183,6 +196,19 @@ impl Grads {
         self.entries[slot].count
     }
 
+    /// Makes each backward and each `batch` mark the gradients as unreduced.
+    pub fn require_reduction(&mut self, required: bool) {
+        self.requires_reduction = required;
+    }
+
+    pub fn is_unreduced(&self) -> bool {
+        self.unreduced
+    }
+
+    pub fn set_unreduced(&mut self, unreduced: bool) {
+        self.unreduced = unreduced;
+    }
+
     pub fn set_count(&mut self, slot: usize, count: Option<usize>) {
         self.entries[slot].count = count;
     }
@@ -197,6 +223,14 @@ impl Collect for Grads {
 
     fn lanes(&self) -> LaneKind {
         LaneKind::Summed
+    }
+
+    fn begin(&mut self, _: &PassInfo<'_>) {
+        self.note_local_change();
+    }
+
+    fn accumulated(&mut self, slot: usize, _: usize) -> Option<&mut Tensor> {
+        self.slot_mut(slot)
     }
 
     fn wants(&self, slot: usize, _: usize) -> bool {

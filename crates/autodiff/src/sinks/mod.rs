@@ -1,6 +1,9 @@
 //! Where gradients go. One generated backward serves every sink.
 
 pub(crate) mod grads;
+pub(crate) mod jacobian;
+pub(crate) mod per_sample;
+mod shares;
 
 use gradwright_tensor::Tensor;
 use gradwright_tensor::internal::{Origin, Tag, set_tag};
@@ -72,6 +75,11 @@ pub trait Collect {
     /// Takes a contribution for every sample, from factors that hold the samples along `axis`.
     fn add_samples(&mut self, _slot: usize, _grad: Factored, _axis: usize) {
         unreachable!("only per-sample sinks are given samples");
+    }
+
+    /// What has been added up for a parameter so far, if this sink keeps such a thing.
+    fn accumulated(&mut self, _slot: usize, _lane: usize) -> Option<&mut Tensor> {
+        None
     }
 
     /// The last use of a parameter has been swept, whether or not any gave a gradient.

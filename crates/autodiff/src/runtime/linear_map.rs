@@ -1,0 +1,53 @@
+//! Ops whose rule must run in every sweep, such as one that communicates.
+
+use gradwright_tensor::Tensor;
+
+use super::cotangent::Cotangent;
+use super::op::{Op, record};
+use super::pullback::Pullback;
+use super::samples::SampleRule;
+use super::sweep::Sweep;
+
+/// The pullback that [`record_linear`] returns.
+#[derive(Clone)]
+pub struct LinearMap<R> {
+    op: Op<()>,
+    rule: R,
+}
+
+/// Claims `output` as a linear function of the first argument, `x`, that mixes samples.
+///
+/// `rule` maps the output's gradient to that of `x`. If `x` needs a gradient, every sweep but a dry
+/// one calls it once for each of its lanes, in order, with `None` for a lane that did not arrive.
+/// A lane for which it returns `None` goes no further.
+#[track_caller]
+pub fn record_linear<R>(
+    name: &'static str,
+    x: &Tensor,
+    output: Tensor,
+    rule: R,
+) -> (Tensor, LinearMap<R>)
+where
+    R: Fn(Option<&Tensor>) -> Option<Tensor> + Clone + Send + 'static,
+{
+    let (output, op) = record(name, &[x], output, SampleRule::MIXED, (), |(), to| {
+        to.give(0, Tensor::clone);
+    });
+    (output, LinearMap { op, rule })
+}
+
+impl<R> Pullback for LinearMap<R>
+where
+    R: Fn(Option<&Tensor>) -> Option<Tensor> + Clone + Send + 'static,
+{
+    fn back(self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
+        let info = *self.op.info();
+        let arrived = d_out.claim(info.passes_gradient.then_some(info.value));
+        let lanes = sweep.started_lanes().iter().filter(|_| info.passes_gradient);
+        let mapped = lanes.filter_map(|&lane| {
+            let grad = arrived.iter().find(|(other, _)| *other == lane).map(|(_, grad)| grad);
+            Some((lane, (self.rule)(grad)?))
+        });
+        self.op.back(Cotangent::of(info.value, mapped.collect()), sweep, d_inputs);
+    }
+}

@@ -1,0 +1,148 @@
+//! The sink that keeps each loss's gradient apart.
+
+use gradwright_tensor::internal::gram::gram;
+use gradwright_tensor::{DType, Tensor, cat};
+
+use super::{Collect, LaneKind, PassInfo, Sink, as_gradient};
+use crate::model::index::ParamIndex;
+use crate::runtime::factored::Factored;
+use crate::{Grads, Params};
+
+/// One gradient for each loss, from one sweep that visits each op once.
+///
+/// A head runs only its own loss. A shared layer runs all that reach it as one stacked product, so
+/// its arithmetic is still that of one backward pass for each loss.
+#[derive(Clone, Debug)]
+pub struct Jacobian {
+    rows: Vec<Grads>,
+}
+
+impl Jacobian {
+    /// No gradients yet, for passes with this many losses over one model or a tuple of them.
+    #[track_caller]
+    pub fn new(model: &(impl Params + ?Sized), losses: usize) -> Self {
+        assert!(losses > 0, "Jacobian::new: needs at least 1 loss");
+        Self { rows: vec![Grads::new(model); losses] }
+    }
+
+    /// The number of losses.
+    pub fn losses(&self) -> usize {
+        self.rows.len()
+    }
+
+    /// The gradients of one loss.
+    #[track_caller]
+    pub fn row(&self, loss: usize) -> &Grads {
+        &self.rows[self.checked(loss)]
+    }
+
+    /// The gradients of one loss, to edit.
+    #[track_caller]
+    pub fn row_mut(&mut self, loss: usize) -> &mut Grads {
+        let loss = self.checked(loss);
+        &mut self.rows[loss]
+    }
+
+    /// Opens a micro-batch, with a count for each loss. See [`Grads::batch`].
+    #[track_caller]
+    pub fn batch(&mut self, counts: &[usize]) {
+        let (needed, given) = (self.losses(), counts.len());
+        assert!(
+            needed == given,
+            "Jacobian::batch: needs a count for each of {needed} losses, not {given}"
+        );
+        for (row, &count) in self.rows.iter_mut().zip(counts) {
+            row.batch(count);
+        }
+    }
+
+    /// Drops every gradient and sample count.
+    pub fn clear(&mut self) {
+        self.rows.iter_mut().for_each(Grads::clear);
+    }
+
+    /// A `[losses, values]` matrix: each row is all parameters' gradients, flattened and joined in
+    /// declaration order, with zeros where one is absent.
+    pub fn stacked(&self) -> Tensor {
+        let index = self.index();
+        let mut present = self.rows.iter().flat_map(Grads::iter);
+        let dtype = present.next().map_or(DType::F32, |(_, grad)| grad.dtype());
+        let rows = self.rows.iter().map(|row| {
+            let flat = index.slots().map(|slot| {
+                let shape = [1, index.shape(slot).iter().product()];
+                match row.slot(slot) {
+                    Some(grad) => grad.reshape(shape).to_dtype(dtype),
+                    None => Tensor::full(shape, 0.0, dtype),
+                }
+            });
+            cat(&flat.chain([Tensor::full([1, 0], 0.0, dtype)]).collect::<Vec<_>>(), 1)
+        });
+        as_gradient(cat(&rows.collect::<Vec<_>>(), 0))
+    }
+
+    /// The `f64` matrix of inner products between the losses' gradients over `part` of the model.
+    #[track_caller]
+    pub fn gramian(&self, part: &(impl Params + ?Sized)) -> Tensor {
+        self.gramian_over(self.index().slots_of("Jacobian::gramian", part))
+    }
+
+    /// The [Gramian](Self::gramian) over the parameters that more than one loss reaches.
+    pub fn shared_gramian(&self) -> Tensor {
+        let reached_by = |slot| self.rows.iter().filter(|row| row.slot(slot).is_some()).count();
+        self.gramian_over(self.index().slots().filter(|&slot| reached_by(slot) > 1))
+    }
+
+    fn gramian_over(&self, slots: impl IntoIterator<Item = usize>) -> Tensor {
+        let size = self.losses();
+        let mut total = vec![0.0; size * size];
+        for slot in slots {
+            let present =
+                self.rows.iter().enumerate().filter_map(|(k, row)| Some((k, row.slot(slot)?)));
+            let (losses, grads): (Vec<usize>, Vec<&Tensor>) = present.unzip();
+            for (at, product) in gram(&grads).into_iter().enumerate() {
+                total[losses[at / losses.len()] * size + losses[at % losses.len()]] += product;
+            }
+        }
+        as_gradient(Tensor::from_vec(total, [size, size]))
+    }
+
+    #[track_caller]
+    fn checked(&self, loss: usize) -> usize {
+        let losses = self.losses();
+        assert!(loss < losses, "Jacobian: there is no loss {loss}; it has {losses}");
+        loss
+    }
+}
+
+impl Sink for Jacobian {}
+
+impl Collect for Jacobian {
+    fn index(&self) -> &ParamIndex {
+        self.rows[0].index()
+    }
+
+    fn lanes(&self) -> LaneKind {
+        LaneKind::PerLoss
+    }
+
+    fn begin(&mut self, pass: &PassInfo<'_>) {
+        let (needed, given) = (self.losses(), pass.lanes);
+        assert!(
+            needed == given,
+            "backward: the Jacobian is for {needed} losses, but the pass has {given}"
+        );
+        self.rows.iter_mut().for_each(|row| row.begin(pass));
+    }
+
+    fn wants(&self, slot: usize, lane: usize) -> bool {
+        self.rows[lane].wants(slot, 0)
+    }
+
+    fn add(&mut self, slot: usize, lane: usize, grad: Factored) {
+        self.rows[lane].add(slot, 0, grad);
+    }
+
+    fn accumulated(&mut self, slot: usize, lane: usize) -> Option<&mut Tensor> {
+        self.rows[lane].slot_mut(slot)
+    }
+}

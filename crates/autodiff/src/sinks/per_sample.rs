@@ -1,0 +1,223 @@
+//! The sinks that keep samples apart: their gradients, their norms, or their clipped sum.
+
+use std::fmt;
+
+use gradwright_tensor::{DType, Tensor, cat};
+
+use super::shares::Shares;
+use super::{Collect, LaneKind, PassInfo, Sink, as_gradient};
+use crate::model::index::ParamIndex;
+use crate::runtime::factored::Factored;
+use crate::{Grads, Params};
+
+/// Added to a norm before dividing by it, as Opacus does.
+const NORM_EPSILON: f64 = 1e-6;
+
+/// What a per-sample sweep has handed over so far.
+#[derive(Clone, Default)]
+struct Gathered {
+    shares: Vec<Shares>,
+    samples: usize,
+    /// Each sample's norm, once the sweep has ended.
+    norms: Vec<f64>,
+}
+
+impl Gathered {
+    fn measure(&mut self, will_sum: bool) {
+        let mut squares = vec![0.0; self.samples];
+        for shares in self.shares.iter_mut().filter(|shares| !shares.is_empty()) {
+            shares.add_squared_norms(&mut squares, will_sum);
+        }
+        self.norms = squares.into_iter().map(f64::sqrt).collect();
+    }
+
+    fn norms(&self) -> Tensor {
+        as_gradient(Tensor::from_vec(self.norms.clone(), [self.norms.len()]))
+    }
+}
+
+impl fmt::Debug for Gathered {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} samples", self.samples)
+    }
+}
+
+/// The methods of [`Collect`] that all three sinks share.
+macro_rules! gathering {
+    () => {
+        fn lanes(&self) -> LaneKind {
+            LaneKind::PerSample
+        }
+
+        fn begin(&mut self, pass: &PassInfo<'_>) {
+            let shares = vec![Shares::default(); self.index().slots().len()];
+            self.gathered = Gathered { shares, samples: pass.lanes, norms: Vec::new() };
+        }
+
+        fn add(&mut self, slot: usize, sample: usize, grad: Factored) {
+            self.gathered.shares[slot].add_sample(sample, self.gathered.samples, grad);
+        }
+
+        fn add_samples(&mut self, slot: usize, grad: Factored, axis: usize) {
+            self.gathered.shares[slot].add_batch(grad, axis);
+        }
+    };
+}
+
+/// Each sample's own gradient, from one sweep. Each backward replaces the one before.
+///
+/// Mark the batched inputs with [`Tensor::as_samples`], and give a loss of shape `[batch]`. This
+/// holds `batch` copies of the model; [`SampleNorms`] and [`Grads::clipped`] do not.
+#[derive(Clone, Debug)]
+pub struct PerSample {
+    index: ParamIndex,
+    gathered: Gathered,
+    grads: Vec<Option<Tensor>>,
+}
+
+impl PerSample {
+    /// No gradients yet, for one model or a tuple of them.
+    #[track_caller]
+    pub fn new(model: &(impl Params + ?Sized)) -> Self {
+        let index = ParamIndex::new(model);
+        Self { grads: vec![None; index.slots().len()], index, gathered: Gathered::default() }
+    }
+
+    /// The gradients of the parameter with this name, stacked along a new axis 0.
+    #[track_caller]
+    pub fn get(&self, name: &str) -> Option<&Tensor> {
+        self.grads[self.index.slot_named(name)].as_ref()
+    }
+
+    /// The L2 norm of each sample's gradient over all parameters, in `f64`.
+    pub fn norms(&self) -> Tensor {
+        let mut squares = vec![0.0; self.gathered.samples];
+        for grad in self.grads.iter().flatten() {
+            for (sample, square) in squares.iter_mut().enumerate() {
+                *square +=
+                    gradwright_tensor::internal::gram::gram(&[&grad.narrow(0, sample, 1)])[0];
+            }
+        }
+        Gathered { norms: squares.into_iter().map(f64::sqrt).collect(), ..Gathered::default() }
+            .norms()
+    }
+}
+
+impl Sink for PerSample {}
+
+impl Collect for PerSample {
+    gathering!();
+
+    fn index(&self) -> &ParamIndex {
+        &self.index
+    }
+
+    fn end(&mut self) {
+        let count = self.gathered.samples;
+        for (slot, shares) in self.gathered.shares.drain(..).enumerate() {
+            let each: Vec<_> = (0..count).map(|sample| shares.sample(sample, count)).collect();
+            let shape = [&[1], self.index.shape(slot)].concat();
+            let stack = |dtype: DType| {
+                let rows = each.iter().map(|grad| match grad {
+                    Some(grad) => grad.reshape(&shape),
+                    None => Tensor::full(&shape, 0.0, dtype),
+                });
+                as_gradient(cat(&rows.collect::<Vec<_>>(), 0))
+            };
+            self.grads[slot] = each.iter().flatten().next().map(|grad| stack(grad.dtype()));
+        }
+    }
+}
+
+/// Only the norm of each sample's gradient. The pass is as for [`PerSample`].
+#[derive(Clone, Debug)]
+pub struct SampleNorms {
+    index: ParamIndex,
+    gathered: Gathered,
+}
+
+impl SampleNorms {
+    /// No norms yet, for one model or a tuple of them.
+    #[track_caller]
+    pub fn new(model: &(impl Params + ?Sized)) -> Self {
+        Self { index: ParamIndex::new(model), gathered: Gathered::default() }
+    }
+
+    /// The L2 norm of each sample's gradient over all parameters in the last backward, in `f64`.
+    pub fn norms(&self) -> Tensor {
+        self.gathered.norms()
+    }
+}
+
+impl Sink for SampleNorms {}
+
+impl Collect for SampleNorms {
+    gathering!();
+
+    fn index(&self) -> &ParamIndex {
+        &self.index
+    }
+
+    fn end(&mut self) {
+        self.gathered.measure(false);
+        self.gathered.shares.clear();
+    }
+}
+
+/// The sink that [`Grads::clipped`] returns.
+#[derive(Debug)]
+pub struct Clipped<'a> {
+    grads: &'a mut Grads,
+    max_norm: f64,
+    gathered: Gathered,
+}
+
+impl Grads {
+    /// A sink that scales each sample's gradient by `min(1, max_norm / (norm + 1e-6))`, and adds
+    /// their **sum** here. For the mean, call [`divide`](Self::divide) after the last pass.
+    ///
+    /// The pass is as for [`PerSample`]. A sample whose gradient is not finite panics, by number.
+    #[track_caller]
+    pub fn clipped(&mut self, max_norm: f64) -> Clipped<'_> {
+        assert!(max_norm > 0.0, "Grads::clipped: the norm must be positive, not {max_norm}");
+        assert!(
+            self.index().slots().all(|slot| self.count(slot).is_none()),
+            "Grads::clipped: adds a sum, but the gradients are a mean after `batch` or `divide`. \
+             Leave out `batch`, and call `divide` after the last pass"
+        );
+        Clipped { grads: self, max_norm, gathered: Gathered::default() }
+    }
+}
+
+impl Clipped<'_> {
+    /// The norm of each sample's gradient in the last backward, before clipping, in `f64`.
+    pub fn norms(&self) -> Tensor {
+        self.gathered.norms()
+    }
+}
+
+impl Sink for Clipped<'_> {}
+
+impl Collect for Clipped<'_> {
+    gathering!();
+
+    fn index(&self) -> &ParamIndex {
+        self.grads.index()
+    }
+
+    fn end(&mut self) {
+        self.gathered.measure(true);
+        let norms = &self.gathered.norms;
+        if let Some(sample) = norms.iter().position(|norm| !norm.is_finite()) {
+            panic!(
+                "backward: the gradient of sample {sample} is not finite, so it cannot be clipped"
+            );
+        }
+        let weights: Vec<f64> =
+            norms.iter().map(|norm| (self.max_norm / (norm + NORM_EPSILON)).min(1.0)).collect();
+        self.grads.note_local_change();
+        for (slot, shares) in self.gathered.shares.drain(..).enumerate() {
+            shares.into_weighted_sum(&weights).for_each(|grad| self.grads.add(slot, 0, grad));
+        }
+    }
+}

@@ -2,6 +2,8 @@
 
 use gradwright::{Layer, Module, Param, Tensor, graph};
 
+use crate::init::layer_default;
+
 /// `x · weightᵀ + bias`, over the last axis.
 #[derive(Module, Clone, Debug)]
 #[non_exhaustive]
@@ -15,9 +17,16 @@ pub struct Linear {
 impl Linear {
     /// A layer with a bias. Both start uniform in `±1/√inputs`.
     pub fn new(inputs: usize, outputs: usize) -> Self {
-        let bound = (inputs.max(1) as f64).powf(-0.5);
-        let uniform = |shape: &[usize]| Param::new((Tensor::rand(shape) * 2.0 - 1.0) * bound);
-        Self { weight: uniform(&[outputs, inputs]), bias: Some(uniform(&[outputs])) }
+        Self {
+            weight: layer_default([outputs, inputs], inputs),
+            bias: Some(layer_default([outputs], inputs)),
+        }
+    }
+
+    /// Removes the bias.
+    #[must_use]
+    pub fn no_bias(self) -> Self {
+        Self { bias: None, ..self }
     }
 }
 

@@ -1,5 +1,31 @@
-//! Gradient hooks, reports and NaN search for gradwright.
+//! Seeing and changing gradients: hooks, a report of the missing ones, and a picture of the order.
+//!
+//! # Invariants
+//! - This crate knows nothing of optimizers or transports. Hooks wrap a sink, so a pass without
+//!   them pays nothing.
+//! - A parameter's hooks fire once a pass, when its last use has been swept, and before the wrapped
+//!   sink hears that it is ready.
+//! - Nothing that a hook selects can be misspelt silently, and no hook can change a shape or dtype.
+
+mod at;
+mod dot;
+mod hooked;
+mod layout;
+mod report;
+mod set;
+mod stock;
+mod windows;
+
+pub use at::At;
+pub use dot::dot;
+pub use hooked::{Hookable, Hooked};
+pub use report::{Entry, OpSite, Reason, Report};
+pub use set::{HookResult, Hooks};
+pub use stock::{Norms, reverse, scale};
+pub use windows::windows;
 
 /// What `gradwright::prelude` takes from this crate.
 #[doc(hidden)]
-pub mod prelude {}
+pub mod prelude {
+    pub use crate::{At, Hookable, Hooks, Report};
+}

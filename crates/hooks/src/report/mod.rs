@@ -1,0 +1,163 @@
+//! Why a parameter gets no gradient.
+
+mod reasons;
+
+use std::fmt;
+
+use gradwright_autodiff::__private::{OpInfo, ParamIndex, unknown_name};
+use gradwright_autodiff::{Grads, Params, Pass};
+
+use crate::layout::Layout;
+use crate::stock::norm;
+
+/// Every parameter of a model, with the reason if a pass gives it no gradient. Print it with `{}`.
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Report(Vec<Entry>);
+
+/// One parameter in a [`Report`].
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub struct Entry {
+    /// Its name.
+    pub name: String,
+    /// Why the pass gives it no gradient, or `None` if it gives one.
+    pub reason: Option<Reason>,
+    /// The L2 norm of its gradient, if [`Report::with_norms`] found one.
+    pub norm: Option<f64>,
+    id: u64,
+}
+
+/// Why a pass gives a parameter no gradient.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// No op of the pass read it. Reading it inside `no_grad!` does not count.
+    NeverRead,
+    /// A graph method that ran can read it, but a branch, loop or index led elsewhere.
+    #[non_exhaustive]
+    BranchNotTaken {
+        /// The field of `self` that holds it.
+        field: &'static str,
+        /// The method's file.
+        file: &'static str,
+        /// The line on which the method names that field.
+        line: u32,
+    },
+    /// What is computed from it ends in these ops, which pass no gradient: `detach`, or a discrete
+    /// one such as `argmax`. They are in forward order.
+    Cut(Vec<OpSite>),
+    /// What is computed from it ends with this op, whose result no loss uses.
+    Unused(OpSite),
+    /// A loss depends on it, but `select`, `weight`, `route` or `only` keeps the gradient away.
+    RoutedAway,
+    /// It is frozen.
+    Frozen,
+}
+
+/// An op, and where the source calls it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OpSite {
+    /// The op's name.
+    pub op: &'static str,
+    /// The file.
+    pub file: &'static str,
+    /// The line.
+    pub line: u32,
+}
+
+impl OpSite {
+    pub(crate) fn of(op: &OpInfo) -> Self {
+        Self { op: op.name, file: op.value.made_at.file(), line: op.value.made_at.line() }
+    }
+}
+
+impl Report {
+    /// Finds what the backward of `pass` will reach, with its routes as they are now. Nothing is
+    /// computed, and a pass that reaches nothing is reported like any other.
+    #[track_caller]
+    pub fn new<A>(model: &(impl Params + ?Sized), pass: &Pass<A>) -> Self {
+        let trace = pass.trace(ParamIndex::new(model));
+        let (params, layout) = (model.named_params(), Layout::new(model));
+        let analysis = reasons::Analysis::new(&trace, &layout, &params);
+        let entries = params.iter().map(|(name, param)| Entry {
+            name: name.clone(),
+            reason: analysis.reason(name, param),
+            norm: None,
+            id: param.id(),
+        });
+        Self(entries.collect())
+    }
+
+    /// Adds the norm of each gradient in `grads`. Call it after the backward and before the step.
+    #[track_caller]
+    pub fn with_norms(mut self, grads: &Grads) -> Self {
+        let index = gradwright_autodiff::__private::Collect::index(grads);
+        let mut shared = self.0.is_empty();
+        for entry in &mut self.0 {
+            let slot = index.slot_of(entry.id);
+            shared |= slot.is_some();
+            entry.norm = slot.and_then(|slot| grads.slot(slot)).map(norm);
+        }
+        assert!(shared, "Report::with_norms: these gradients were made for another model");
+        self
+    }
+
+    /// Every parameter, in declaration order.
+    pub fn entries(&self) -> &[Entry] {
+        &self.0
+    }
+
+    /// The parameter with this name. Panics, naming the nearest, if there is none.
+    #[track_caller]
+    pub fn get(&self, name: &str) -> &Entry {
+        match self.0.iter().find(|entry| entry.name == name) {
+            Some(entry) => entry,
+            None => unknown_name(name, self.0.iter().map(|entry| entry.name.as_str())),
+        }
+    }
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let width = self.0.iter().map(|entry| entry.name.chars().count()).max().unwrap_or(0);
+        for Entry { name, reason, norm, .. } in &self.0 {
+            write!(f, "{name:width$}  ")?;
+            match (reason, norm) {
+                (None, Some(norm)) => writeln!(f, "norm {norm:.3e}"),
+                (None, None) => writeln!(f, "reached"),
+                (Some(reason), None) => writeln!(f, "no gradient: {reason}"),
+                (Some(reason), Some(norm)) => {
+                    writeln!(f, "norm {norm:.3e}, none of it from this pass: {reason}")
+                }
+            }?;
+        }
+        let reached = self.0.iter().filter(|entry| entry.reason.is_none()).count();
+        write!(f, "{reached} of {} parameters get a gradient", self.0.len())
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::NeverRead => write!(f, "never read"),
+            Self::BranchNotTaken { field, file, line } => {
+                write!(f, "branch not taken to `self.{field}` at {file}:{line}")
+            }
+            Self::Cut(ops) => {
+                let ops: Vec<String> = ops.iter().map(ToString::to_string).collect();
+                write!(f, "cut by {}", ops.join(" and "))
+            }
+            Self::Unused(op) => write!(f, "no loss uses the result of {op}"),
+            Self::RoutedAway => write!(f, "routed away"),
+            Self::Frozen => write!(f, "frozen"),
+        }
+    }
+}
+
+impl fmt::Display for OpSite {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "`{}` at {}:{}", self.op, self.file, self.line)
+    }
+}

@@ -1,0 +1,126 @@
+//! Reading the reasons off a dry sweep.
+
+use std::collections::{HashMap, HashSet};
+
+use gradwright_autodiff::__private::{Field, OpInfo, Source, Trace};
+use gradwright_autodiff::Param;
+
+use super::{OpSite, Reason};
+use crate::layout::{Holder, Layout, is_within};
+
+/// Ops that return values and indices. Where the values go unused, they act as a cut.
+const WITH_INDICES: [&str; 4] = ["max", "min", "topk", "bottomk"];
+
+pub(super) struct Analysis<'a> {
+    trace: &'a Trace,
+    layout: &'a Layout,
+    /// The ids of the parameters that get a gradient.
+    trained: HashSet<u64>,
+    /// Those that would, but for the routes.
+    reached: HashSet<u64>,
+    /// The ops that read each parameter, by its id.
+    param_readers: HashMap<u64, Vec<&'a OpInfo>>,
+    /// The ops that read each activation, by its serial number.
+    value_readers: HashMap<u32, Vec<&'a OpInfo>>,
+    /// The names of the model's parameters that were read.
+    read: Vec<&'a str>,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn new(trace: &'a Trace, layout: &'a Layout, params: &'a [(String, &Param)]) -> Self {
+        let mut param_readers = HashMap::<_, Vec<_>>::new();
+        let mut value_readers = HashMap::<_, Vec<_>>::new();
+        for op in &trace.ops {
+            for source in &op.sources {
+                let readers = match source {
+                    Source::Constant => continue,
+                    Source::Param { id, .. } => param_readers.entry(*id).or_default(),
+                    Source::Activation(value) => value_readers.entry(value.serial).or_default(),
+                };
+                readers.push(&op.info);
+            }
+        }
+        let read = params.iter().filter(|(_, param)| param_readers.contains_key(&param.id()));
+        Self {
+            trace,
+            layout,
+            trained: trace.trained().into_iter().collect(),
+            reached: trace.losses.iter().flat_map(|(loss, _)| trace.reached_from(*loss)).collect(),
+            read: read.map(|(name, _)| name.as_str()).collect(),
+            param_readers,
+            value_readers,
+        }
+    }
+
+    pub fn reason(&self, name: &str, param: &Param) -> Option<Reason> {
+        let id = param.id();
+        if self.trained.contains(&id) {
+            return None;
+        }
+        Some(match self.param_readers.get(&id) {
+            Some(_) if self.reached.contains(&id) => Reason::RoutedAway,
+            Some(readers) => self.dead_end(readers),
+            None if param.is_frozen() => Reason::Frozen,
+            None => self.untaken_branch(name).unwrap_or(Reason::NeverRead),
+        })
+    }
+
+    /// Follows a parameter forwards from its readers, to where each path stops.
+    fn dead_end(&self, readers: &[&'a OpInfo]) -> Reason {
+        let (mut open, mut seen, mut ends) = (readers.to_vec(), HashSet::new(), Vec::new());
+        while let Some(op) = open.pop() {
+            if seen.insert(op.value.serial) {
+                match self.value_readers.get(&op.value.serial) {
+                    Some(next) => open.extend(next),
+                    None => ends.push(op),
+                }
+            }
+        }
+        ends.sort_by_key(|op| op.value.serial);
+        let mut cuts = Vec::new();
+        for op in ends.iter().filter(|op| !op.passes_gradient || WITH_INDICES.contains(&op.name)) {
+            if !cuts.contains(&OpSite::of(op)) {
+                cuts.push(OpSite::of(op));
+            }
+        }
+        match ends.last() {
+            Some(last) if cuts.is_empty() => Reason::Unused(OpSite::of(last)),
+            _ => Reason::Cut(cuts),
+        }
+    }
+
+    /// A sweep tells which types' methods ran, and not on which instance. So this starts at the
+    /// innermost module known to have run, and goes inwards only through fields that were called.
+    fn untaken_branch(&self, name: &str) -> Option<Reason> {
+        let holders = self.layout.holders(name);
+        let start = holders.iter().rposition(|holder| self.has_run(holder)).unwrap_or(0);
+        let mut reason = None;
+        for Holder { field, .. } in &holders[start..] {
+            reason = self.conditional_read(field).or(reason);
+            if !self.was_called(field) {
+                break;
+            }
+        }
+        reason
+    }
+
+    fn has_run(&self, holder: &Holder<'_>) -> bool {
+        self.trace.functions.iter().any(|(_, owner)| *owner == holder.field.owner)
+            && self.read.iter().any(|name| is_within(name, holder.module))
+    }
+
+    fn was_called(&self, field: &Field) -> bool {
+        let receiver = format!(".{}.", field.ident);
+        let mut calls = self.trace.ops.iter().flat_map(|op| &op.calls);
+        calls.any(|(_, site)| site.text.contains(&receiver))
+    }
+
+    fn conditional_read(&self, field: &Field) -> Option<Reason> {
+        let mut methods = self.trace.functions.iter().filter(|(_, owner)| *owner == field.owner);
+        methods.find_map(|(method, _)| {
+            let mut fields = method.conditional_fields.iter();
+            let &(field, line) = fields.find(|(ident, _)| *ident == field.ident)?;
+            Some(Reason::BranchNotTaken { field, file: method.site.file, line })
+        })
+    }
+}

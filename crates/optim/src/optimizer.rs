@@ -1,0 +1,215 @@
+//! The step that all optimizers share.
+
+use gradwright_autodiff::__private::Collect;
+use gradwright_autodiff::{Grads, Module, Param, Params, Tensor};
+
+use crate::clip::Norm;
+use crate::{State, StateError, range};
+
+/// Turns gradients into new parameter values.
+///
+/// To write one, hold a [`State`] and implement the four required methods. Groups, schedules,
+/// checkpoints and sharding then work with it.
+pub trait Optimizer {
+    /// The settings and tensors that this optimizer holds.
+    fn state(&self) -> &State;
+
+    /// The same, to change.
+    fn state_mut(&mut self) -> &mut State;
+
+    /// The names of the tensors kept for each parameter, such as `exp_avg`. Each starts as zeros
+    /// of the parameter's shape. A name has no dot, and is not `step`.
+    fn buffer_names(&self) -> &[&'static str];
+
+    /// Updates one parameter that has a gradient.
+    fn update(&self, update: Update<'_>);
+
+    /// Whether [`update`](Self::update) reads [`Update::grad_norm`].
+    fn needs_grad_norm(&self) -> bool {
+        false
+    }
+
+    /// Updates each parameter of `model` that has a gradient and is not frozen, and clears the
+    /// gradients of all of its parameters. `model` may be a part of what `grads` was made for.
+    ///
+    /// Panics, before anything changes, if `grads` was made for another model.
+    #[track_caller]
+    fn step(&mut self, model: &mut dyn Module, grads: &mut Grads) {
+        self.step_with_norm(model, grads, None);
+    }
+
+    /// A step on a shard of the gradients, given the L2 norm of all shards together.
+    #[doc(hidden)]
+    #[track_caller]
+    fn step_with_norm(&mut self, model: &mut dyn Module, grads: &mut Grads, norm: Option<f64>) {
+        let params = model.named_params_mut();
+        for (name, param) in &params {
+            assert!(
+                grads.index().slot_of(param.id()).is_some(),
+                "step: `{name}` is not a parameter of the model that the gradients were made for. \
+                 A cloned model has parameters of its own, and needs its own `Grads`"
+            );
+        }
+        self.state().check(&params, self.buffer_names());
+
+        let mut work = Vec::with_capacity(params.len());
+        for (name, param) in params {
+            if let Some(grad) = grads.take(param).filter(|_| !param.is_frozen()) {
+                let same_dtype = grad.dtype() == param.dtype();
+                let grad = if same_dtype { grad } else { grad.to_dtype(param.dtype()) };
+                work.push((name, param, grad));
+            }
+        }
+        let grad_norm = self
+            .needs_grad_norm()
+            .then(|| norm.unwrap_or_else(|| Norm::L2.of(work.iter().map(|(_, _, grad)| grad))));
+
+        let (lr, buffer_count) = (self.lr(), self.buffer_names().len());
+        for (name, param, grad) in work {
+            let (lr_scale, weight_decay) = self.state().settings_of(param);
+            let mut memory = self.state_mut().take_memory(&name, param, buffer_count);
+            self.update(Update {
+                name: &name,
+                param,
+                grad,
+                buffers: &mut memory.buffers,
+                lr: lr * lr_scale,
+                weight_decay,
+                step: memory.steps,
+                grad_norm,
+            });
+            self.state_mut().memories.insert(name, memory);
+        }
+        self.state_mut().steps += 1;
+    }
+
+    /// The learning rate of the next step, after the schedule and before any group's factor.
+    fn lr(&self) -> f64 {
+        let state = self.state();
+        state.schedule.rate(state.lr, state.steps)
+    }
+
+    /// Sets the base learning rate, to which the schedule and the groups' factors apply.
+    #[track_caller]
+    fn set_lr(&mut self, lr: f64) {
+        self.state_mut().lr = range::non_negative("the learning rate", lr);
+    }
+
+    /// The number of steps taken, which is also the position in the schedule.
+    fn steps(&self) -> usize {
+        self.state().steps
+    }
+
+    /// What a checkpoint needs: `step` and `lr`, and for each parameter that has had a gradient,
+    /// `<parameter>.step` and `<parameter>.<buffer>`. The tensors are not copied.
+    fn named_state(&self) -> Vec<(String, Tensor)> {
+        self.state().to_named(self.buffer_names())
+    }
+
+    /// Replaces the state by one from [`named_state`](Self::named_state). The error names every
+    /// tensor that does not fit this optimizer and `model`, and then nothing has changed.
+    fn load_state(
+        &mut self,
+        model: &dyn Params,
+        tensors: &[(String, Tensor)],
+    ) -> Result<(), StateError> {
+        let buffer_names = self.buffer_names().to_vec();
+        self.state_mut().load(&buffer_names, model, tensors)
+    }
+}
+
+/// One parameter's share of a step.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Update<'a> {
+    /// The parameter's name in the model.
+    pub name: &'a str,
+    /// The parameter. Change it with [`Param::set`].
+    pub param: &'a mut Param,
+    /// Its gradient, of the same shape and dtype.
+    pub grad: Tensor,
+    /// Its tensors, in the order of [`Optimizer::buffer_names`].
+    pub buffers: &'a mut [Tensor],
+    /// Its learning rate, after the schedule and its group.
+    pub lr: f64,
+    /// Its weight decay, after its group.
+    pub weight_decay: f64,
+    /// How many gradients it has had, this one included.
+    pub step: usize,
+    /// The joint L2 norm of this step's gradients, if [`Optimizer::needs_grad_norm`].
+    pub grad_norm: Option<f64>,
+}
+
+impl<O: Optimizer + ?Sized> Optimizer for Box<O> {
+    fn state(&self) -> &State {
+        (**self).state()
+    }
+
+    fn state_mut(&mut self) -> &mut State {
+        (**self).state_mut()
+    }
+
+    fn buffer_names(&self) -> &[&'static str] {
+        (**self).buffer_names()
+    }
+
+    fn update(&self, update: Update<'_>) {
+        (**self).update(update);
+    }
+
+    fn needs_grad_norm(&self) -> bool {
+        (**self).needs_grad_norm()
+    }
+
+    #[track_caller]
+    fn step(&mut self, model: &mut dyn Module, grads: &mut Grads) {
+        (**self).step(model, grads);
+    }
+
+    fn named_state(&self) -> Vec<(String, Tensor)> {
+        (**self).named_state()
+    }
+
+    fn load_state(
+        &mut self,
+        model: &dyn Params,
+        tensors: &[(String, Tensor)],
+    ) -> Result<(), StateError> {
+        (**self).load_state(model, tensors)
+    }
+}
+
+/// The builder methods that every optimizer has, for a type with a `state` field.
+macro_rules! shared_options {
+    ($weight_decay_doc:literal) => {
+        #[doc = $weight_decay_doc]
+        #[track_caller]
+        pub fn weight_decay(self, weight_decay: f64) -> Self {
+            Self { state: self.state.weight_decay(weight_decay), ..self }
+        }
+
+        /// Varies the learning rate from step to step.
+        pub fn schedule(self, schedule: $crate::Schedule) -> Self {
+            Self { state: self.state.schedule(schedule), ..self }
+        }
+
+        /// Gives some parameters settings of their own.
+        pub fn group(self, group: $crate::Group) -> Self {
+            Self { state: self.state.group(group), ..self }
+        }
+    };
+}
+
+/// [`Optimizer::state`] and [`Optimizer::state_mut`], for a type with a `state` field.
+macro_rules! state_field {
+    () => {
+        fn state(&self) -> &$crate::State {
+            &self.state
+        }
+
+        fn state_mut(&mut self) -> &mut $crate::State {
+            &mut self.state
+        }
+    };
+}
+pub(crate) use {shared_options, state_field};

@@ -1,0 +1,164 @@
+//! Walking several tensors of one shape together, a block at a time.
+
+use std::borrow::Cow;
+
+use crate::Tensor;
+use crate::cpu::simd::vectorized;
+use crate::cpu::strided::for_each_run;
+use crate::cpu::threads::{run_tasks, task_count};
+use crate::dtype::{Raw, with_raw};
+use crate::layout::Layout;
+use crate::shape::Dims;
+
+/// Small enough to stay in cache. Sums are taken by block, so threads do not change their order.
+pub(super) const BLOCK: usize = 4096;
+/// Elements that are loaded together, which lets the compiler vectorise without alias checks.
+pub(super) const LANES: usize = 16;
+
+/// The axes from the outermost in memory to the innermost.
+fn memory_order(layout: &Layout) -> Dims {
+    let mut axes: Dims = (0..layout.shape.len()).collect();
+    axes.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
+    axes
+}
+
+/// Whether the elements fill one stretch of storage, in any order of the axes.
+pub(super) fn is_dense(layout: &Layout) -> bool {
+    layout.is_row_major() || layout.permuted(&memory_order(layout)).is_row_major()
+}
+
+fn same_strides(a: &Layout, b: &Layout) -> bool {
+    (0..a.shape.len()).all(|axis| a.shape[axis] == 1 || a.strides[axis] == b.strides[axis])
+}
+
+/// The layout of `x` if it is dense, or else the row-major one.
+fn dense_layout(x: &Tensor) -> Layout {
+    match is_dense(&x.layout) {
+        true => Layout { offset: 0, ..x.layout.clone() },
+        false => Layout::row_major(x.shape()),
+    }
+}
+
+/// A copy of `x` in a dense `layout`.
+fn copied(x: &Tensor, layout: &Layout) -> Tensor {
+    let mut out = Tensor::stale(x.dtype(), x.shape());
+    out.layout = layout.clone();
+    let order = memory_order(layout);
+    let (to, from) = (layout.permuted(&order), x.layout.permuted(&order));
+    with_raw!(x.dtype(), T => {
+        let (target, source) = (out.data_mut::<T>(), x.data::<T>());
+        for_each_run(&to.shape, [&to.strides, &from.strides], |[t, s], [_, step], length| {
+            let run = target[t..t + length].iter_mut().enumerate();
+            run.for_each(|(i, slot)| *slot = source[s + i * step]);
+        });
+    });
+    out
+}
+
+fn readable<'a>(x: &'a Tensor, layout: &Layout) -> Cow<'a, Tensor> {
+    match same_strides(&x.layout, layout) {
+        true => Cow::Borrowed(x),
+        false => Cow::Owned(copied(x, layout)),
+    }
+}
+
+/// Gives `x` storage of its own, in `layout`.
+fn make_writable_as(x: &mut Tensor, layout: &Layout) {
+    if !same_strides(&x.layout, layout) || std::sync::Arc::get_mut(&mut x.storage).is_none() {
+        *x = Tensor { tag: x.tag, ..copied(x, layout) };
+    }
+}
+
+/// Gives `x` dense storage of its own, keeping its order of axes if it can.
+pub(super) fn make_dense_and_writable(x: &mut Tensor) {
+    make_writable_as(x, &dense_layout(x));
+}
+
+/// The values of `x`, with their axes in memory in the order of `like`, which has the same shape.
+pub fn laid_out_like(x: &Tensor, like: &Tensor) -> Tensor {
+    assert_eq!(x.shape(), like.shape());
+    readable(x, &dense_layout(like)).into_owned()
+}
+
+/// Calls `kernel` on matching blocks of all tensors, in the layout of the first target, and
+/// returns its results in order.
+pub(super) fn for_each_block<T: Raw, const N: usize, R: Copy + Default + Send>(
+    mut targets: [&mut Tensor; N],
+    source: &Tensor,
+    kernel: impl Fn([&mut [T]; N], &[T]) -> R + Sync,
+) -> Vec<R> {
+    let (layout, count) = (dense_layout(targets[0]), source.numel());
+    for target in &mut targets {
+        assert_eq!(target.shape(), source.shape());
+        make_writable_as(target, &layout);
+    }
+    let source = readable(source, &layout);
+    let mut results = vec![R::default(); count.div_ceil(BLOCK)];
+    let blocks_per_task = results.len().div_ceil(task_count(count * N)).max(1);
+    let share = blocks_per_task * BLOCK;
+
+    let mut shares = targets.map(|target| target.data_mut::<T>()[..count].chunks_mut(share));
+    let tasks = source.data::<T>()[..count].chunks(share).zip(results.chunks_mut(blocks_per_task));
+    let tasks = tasks.map(|task| (shares.each_mut().map(next_part), task));
+    run_tasks(tasks, |(targets, (source, results))| {
+        let mut blocks = targets.map(|target| target.chunks_mut(BLOCK));
+        for (source, result) in source.chunks(BLOCK).zip(results) {
+            *result = kernel(blocks.each_mut().map(next_part), source);
+        }
+    });
+    results
+}
+
+fn next_part<'a, T>(parts: &mut std::slice::ChunksMut<'a, T>) -> &'a mut [T] {
+    parts.next().expect("the tensors have one size")
+}
+
+/// Replaces the targets' elements at each position by `rule(those, the source's)`.
+#[inline(always)]
+pub(super) fn apply_to_block<T: Raw, const N: usize>(
+    targets: &mut [&mut [T]; N],
+    source: &[T],
+    rule: impl Fn([T; N], T) -> [T; N],
+) {
+    vectorized(
+        #[inline(always)]
+        || {
+            let (chunks, rest) = source.as_chunks::<LANES>();
+            for (chunk, &given) in chunks.iter().enumerate() {
+                let at = chunk * LANES;
+                let mut held = [given; N];
+                for k in 0..N {
+                    held[k].copy_from_slice(&targets[k][at..at + LANES]);
+                }
+                for lane in 0..LANES {
+                    let mut old = [given[lane]; N];
+                    for k in 0..N {
+                        old[k] = held[k][lane];
+                    }
+                    let new = rule(old, given[lane]);
+                    for k in 0..N {
+                        held[k][lane] = new[k];
+                    }
+                }
+                for k in 0..N {
+                    targets[k][at..at + LANES].copy_from_slice(&held[k]);
+                }
+            }
+            for at in source.len() - rest.len()..source.len() {
+                let new = rule(std::array::from_fn(|k| targets[k][at]), source[at]);
+                (0..N).for_each(|k| targets[k][at] = new[k]);
+            }
+        },
+    );
+}
+
+/// [`apply_to_block`] over whole tensors.
+pub(super) fn apply<T: Raw, const N: usize>(
+    targets: [&mut Tensor; N],
+    source: &Tensor,
+    rule: impl Fn([T; N], T) -> [T; N] + Copy + Sync,
+) {
+    for_each_block(targets, source, |mut targets, source| {
+        apply_to_block(&mut targets, source, rule);
+    });
+}

@@ -1,0 +1,155 @@
+//! From a Jacobian to one gradient.
+
+use gradwright_autodiff::__private::Collect;
+use gradwright_autodiff::__private::tensor::{add_scaled, scale_in_place};
+use gradwright_autodiff::{Grads, Jacobian, Tensor};
+
+use crate::gramian::{gradients, is_finite};
+use crate::{AggregateError, Aggregator, Gramian};
+
+/// Weights and weighted norms in this range are safe to apply in `f32`.
+const ORDINARY: std::ops::Range<f64> = 1e-30..1e30;
+
+/// Gives [`Jacobian`] its `aggregate` method. Only gradwright implements this trait.
+pub trait Aggregate: sealed::Sealed {
+    /// Adds one combined gradient to `grads`, and clears the Jacobian.
+    ///
+    /// A parameter that several losses reach gets their weighted sum, with weights that the
+    /// aggregator chooses from the [`Gramian`] of all such parameters. A parameter that one loss
+    /// alone reaches, such as a task's head, gets that gradient unweighted.
+    ///
+    /// # Errors
+    /// If a gradient or a weight is not finite, or the sum would overflow. The Jacobian and `grads`
+    /// are then as they were; to skip the batch, clear the Jacobian.
+    ///
+    /// # Panics
+    /// If the Jacobian has yet to be reduced over ranks, if `grads` is for another model, or if the
+    /// aggregator does not return one weight per loss.
+    #[track_caller]
+    fn aggregate(
+        &mut self,
+        aggregator: &mut (impl Aggregator + ?Sized),
+        grads: &mut Grads,
+    ) -> Result<Aggregation, AggregateError>;
+}
+
+/// What [`Aggregate::aggregate`] saw and chose.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Aggregation {
+    /// The Gramian of the shared parameters. Its [cosines](Gramian::cosine) show the conflicts.
+    pub gramian: Gramian,
+    /// The weight that each loss had on the shared parameters.
+    pub weights: Vec<f64>,
+}
+
+mod sealed {
+    pub trait Sealed {}
+    impl Sealed for super::Jacobian {}
+}
+
+impl Aggregate for Jacobian {
+    #[track_caller]
+    fn aggregate(
+        &mut self,
+        aggregator: &mut (impl Aggregator + ?Sized),
+        grads: &mut Grads,
+    ) -> Result<Aggregation, AggregateError> {
+        assert!(
+            !(0..self.losses()).any(|loss| self.row(loss).is_unreduced()),
+            "aggregate: the Jacobian holds this rank's gradients only. Call `reduce` first, or the \
+             result would depend on how the batch was split"
+        );
+        let targets = target_slots(self, grads);
+        let gramian = Gramian::shared(self)?;
+        let weights = aggregator.weights(&gramian);
+        let aggregation = Aggregation { gramian, weights };
+        combine(self, &aggregation, &targets, grads)?;
+        Ok(aggregation)
+    }
+}
+
+/// For each slot of the Jacobian, the slot of the same parameter in `grads`.
+#[track_caller]
+fn target_slots(jacobian: &Jacobian, grads: &Grads) -> Vec<usize> {
+    let index = jacobian.index();
+    let mut targets = Vec::new();
+    for slot in index.slots() {
+        let Some(target) =
+            grads.index().slots().find(|&at| grads.index().name(at) == index.name(slot))
+        else {
+            panic!(
+                "aggregate: the Jacobian's parameter `{}` is not in the model that the gradients \
+                 were made for",
+                index.name(slot)
+            );
+        };
+        targets.push(target);
+    }
+    targets
+}
+
+#[track_caller]
+fn combine(
+    jacobian: &mut Jacobian,
+    Aggregation { gramian, weights }: &Aggregation,
+    targets: &[usize],
+    grads: &mut Grads,
+) -> Result<(), AggregateError> {
+    let (given, losses) = (weights.len(), jacobian.losses());
+    assert!(given == losses, "aggregate: the aggregator gave {given} weights for {losses} losses");
+    if let Some(loss) = weights.iter().position(|weight| !weight.is_finite()) {
+        return Err(AggregateError::NonFiniteWeight { loss, weight: weights[loss] });
+    }
+    let terms_of = |slot| {
+        let is_head = gradients(jacobian, slot).count() == 1;
+        let weight = |loss: usize| if is_head { 1.0 } else { weights[loss] };
+        gradients(jacobian, slot).map(|(loss, g)| (weight(loss), g.clone())).collect()
+    };
+    let mut sums: Vec<Vec<Term>> = jacobian.index().slots().map(terms_of).collect();
+    let is_ordinary = weights.iter().enumerate().all(|(loss, weight)| {
+        let size = weight.abs();
+        size == 0.0 || ORDINARY.contains(&size) && size * gramian.norm(loss) < ORDINARY.end
+    });
+    for (slot, terms) in sums.iter_mut().enumerate().filter(|(_, t)| !is_ordinary && t.len() > 1) {
+        let sum = sum_in_f64(terms);
+        if !is_finite(&sum) {
+            return Err(AggregateError::Overflow { param: jacobian.index().name(slot).to_owned() });
+        }
+        *terms = vec![(1.0, sum)];
+    }
+    // The terms now own their memory, so each sum is made in place.
+    jacobian.clear();
+    for (mut terms, &target) in sums.into_iter().zip(targets) {
+        terms.extend(grads.slot(target).map(|earlier| (1.0, earlier.clone())));
+        grads.set_slot(target, None);
+        grads.set_slot(target, sum_in_place(terms));
+    }
+    Ok(())
+}
+
+/// A weight and a gradient.
+type Term = (f64, Tensor);
+
+/// Reads each term once, and those of weight 0 not at all. One of weight 1 saves the scaling pass.
+fn sum_in_place(mut terms: Vec<Term>) -> Option<Tensor> {
+    let first = (0..terms.len()).min_by_key(|&k| (terms[k].0 != 1.0, terms[k].0 == 0.0))?;
+    let (weight, mut sum) = terms.remove(first);
+    if weight != 1.0 {
+        scale_in_place(&mut sum, weight);
+    }
+    for (weight, term) in terms.iter().filter(|(weight, _)| *weight != 0.0) {
+        add_scaled(&mut sum, term, *weight);
+    }
+    Some(sum)
+}
+
+/// For weights that `f32` cannot hold, and terms that may overflow before they cancel.
+fn sum_in_f64(terms: &[Term]) -> Tensor {
+    let (_, like) = &terms[0];
+    let mut sum = vec![0.0; like.numel()];
+    for (weight, term) in terms {
+        sum.iter_mut().zip(term.to_vec::<f64>()).for_each(|(sum, x)| *sum += weight * x);
+    }
+    Tensor::from_vec(sum, like.shape()).to_dtype(like.dtype())
+}

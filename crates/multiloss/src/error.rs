@@ -1,0 +1,39 @@
+//! Why gradients could not be combined.
+
+/// Why the gradients of several losses could not be combined. No gradient has been changed.
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[non_exhaustive]
+pub enum AggregateError {
+    /// A gradient holds NaN or an infinity.
+    #[error("the gradient of loss {loss} is not finite in `{param}`")]
+    #[non_exhaustive]
+    NonFiniteGradient {
+        /// The first such loss.
+        loss: usize,
+        /// The first such parameter of that loss.
+        param: String,
+    },
+    /// The matrix given to [`Gramian::new`](crate::Gramian::new) holds NaN or an infinity.
+    #[error("the Gramian is not finite in the row of loss {loss}")]
+    #[non_exhaustive]
+    NonFiniteGramian {
+        /// The loss at fault.
+        loss: usize,
+    },
+    /// An aggregator from outside this crate returned NaN or an infinity.
+    #[error("the aggregator gave loss {loss} the weight {weight}")]
+    #[non_exhaustive]
+    NonFiniteWeight {
+        /// The first such loss.
+        loss: usize,
+        /// Its weight.
+        weight: f64,
+    },
+    /// The gradients are finite, but their weighted sum is beyond the range of their dtype.
+    #[error("the combined gradient of `{param}` is too large for its dtype")]
+    #[non_exhaustive]
+    Overflow {
+        /// The first such parameter.
+        param: String,
+    },
+}

@@ -1,0 +1,185 @@
+//! The inner products of the losses' gradients, at any magnitude.
+
+use gradwright_autodiff::__private::Collect;
+use gradwright_autodiff::__private::tensor::gram::gram;
+use gradwright_autodiff::{Jacobian, Tensor};
+
+use crate::AggregateError;
+use crate::solve::{Matrix, dot};
+
+/// A squared norm this far below the largest counts as zero, so that no weight can overflow.
+const NEGLIGIBLE: f64 = 1e-200;
+/// Squared norms in this range have neither overflowed nor lost digits.
+const ORDINARY: std::ops::Range<f64> = 1e-200..1e300;
+
+/// The inner products `gᵢ · gⱼ` of the gradients of K losses. It is always finite.
+///
+/// A gradient whose norm is under `1e-100` of the largest counts as zero.
+#[derive(Clone, Debug)]
+pub struct Gramian {
+    /// The products of the gradients divided by `unit`.
+    scaled: Matrix,
+    /// A power of two near the largest gradient, so that scaling by it is exact.
+    unit: f64,
+}
+
+impl Gramian {
+    /// The Gramian over the parameters that several losses reach, as
+    /// [`aggregate`](crate::Aggregate::aggregate) uses it.
+    ///
+    /// # Errors
+    /// If any gradient in the Jacobian, shared or not, holds NaN or an infinity.
+    pub fn shared(jacobian: &Jacobian) -> Result<Self, AggregateError> {
+        let (shared, heads): (Vec<usize>, Vec<usize>) =
+            jacobian.index().slots().partition(|&slot| gradients(jacobian, slot).count() > 1);
+        let products = Matrix::from_tensor(&jacobian.shared_gramian());
+        let takes_part = |loss| shared.iter().any(|&slot| jacobian.row(loss).slot(slot).is_some());
+        let is_ordinary = (0..jacobian.losses())
+            .all(|loss| ORDINARY.contains(&products[(loss, loss)]) || !takes_part(loss));
+        let mut head_gradients = heads.iter().flat_map(|&slot| gradients(jacobian, slot));
+        if is_ordinary && head_gradients.all(|(_, g)| gram(&[g])[0].is_finite()) {
+            return Ok(Self::normalized(&products, 1.0));
+        }
+        require_finite(jacobian)?;
+        Ok(Self::at_any_magnitude(jacobian, &shared))
+    }
+
+    /// From a K × K tensor of inner products, such as [`Jacobian::gramian`] returns.
+    ///
+    /// # Errors
+    /// If it holds NaN or an infinity.
+    ///
+    /// # Panics
+    /// If it is empty, is not square, or has a negative diagonal entry.
+    #[track_caller]
+    pub fn new(products: &Tensor) -> Result<Self, AggregateError> {
+        let shape = products.shape();
+        assert!(
+            matches!(shape, [rows, columns] if rows == columns && *rows > 0),
+            "Gramian::new: needs shape [losses, losses], not {shape:?}"
+        );
+        let products = Matrix::from_tensor(products);
+        let mut losses = 0..products.size();
+        // One bad gradient spoils a whole column, so the diagonal says best whose fault it is.
+        let on_diagonal = losses.clone().find(|&k| !products[(k, k)].is_finite());
+        let anywhere = losses.clone().find(|&k| products.row(k).iter().any(|x| !x.is_finite()));
+        if let Some(loss) = on_diagonal.or(anywhere) {
+            return Err(AggregateError::NonFiniteGramian { loss });
+        }
+        if let Some(k) = losses.find(|&k| products[(k, k)] < 0.0) {
+            panic!("Gramian::new: loss {k} has the negative squared norm {}", products[(k, k)]);
+        }
+        Ok(Self::normalized(&products, 1.0))
+    }
+
+    /// The number of losses.
+    pub fn losses(&self) -> usize {
+        self.scaled.size()
+    }
+
+    /// The inner product of two losses' gradients, capped at the range of `f64`.
+    #[track_caller]
+    pub fn dot(&self, a: usize, b: usize) -> f64 {
+        (self.entry("dot", a, b) * self.unit * self.unit).clamp(f64::MIN, f64::MAX)
+    }
+
+    /// The norm of a loss's gradient, capped at the range of `f64`.
+    #[track_caller]
+    pub fn norm(&self, loss: usize) -> f64 {
+        (self.entry("norm", loss, loss).sqrt() * self.unit).min(f64::MAX)
+    }
+
+    /// The cosine between two losses' gradients: negative if they conflict, 0 if either is zero.
+    #[track_caller]
+    pub fn cosine(&self, a: usize, b: usize) -> f64 {
+        let product = self.entry("cosine", a, b);
+        let lengths = self.scaled[(a, a)].sqrt() * self.scaled[(b, b)].sqrt();
+        if lengths == 0.0 { 0.0 } else { (product / lengths).clamp(-1.0, 1.0) }
+    }
+
+    /// The products divided by `unit²`.
+    pub(crate) fn scaled(&self) -> &Matrix {
+        &self.scaled
+    }
+
+    pub(crate) fn unit(&self) -> f64 {
+        self.unit
+    }
+
+    /// The products divided by their trace, or zeros if the trace is under `least_trace`.
+    pub(crate) fn with_unit_trace(&self, least_trace: f64) -> Matrix {
+        let trace: f64 = (0..self.losses()).map(|k| self.scaled[(k, k)]).sum();
+        let counts = trace * self.unit * self.unit >= least_trace;
+        Matrix::new(self.losses(), |i, j| if counts { self.scaled[(i, j)] / trace } else { 0.0 })
+    }
+
+    #[track_caller]
+    fn entry(&self, op: &str, a: usize, b: usize) -> f64 {
+        let (last, losses) = (a.max(b), self.losses());
+        assert!(last < losses, "Gramian::{op}: there is no loss {last}; it has {losses}");
+        self.scaled[(a, b)]
+    }
+
+    /// From the products of the gradients divided by `unit`. Repairs what rounding may have broken:
+    /// symmetry, and `|gᵢ · gⱼ| ≤ ‖gᵢ‖ ‖gⱼ‖`.
+    fn normalized(products: &Matrix, unit: f64) -> Self {
+        let largest = (0..products.size()).map(|k| products[(k, k)]).fold(0.0, f64::max);
+        let extra = power_of_two_below(largest.sqrt()).min(power_of_two_below(f64::MAX / unit));
+        let at = |i, j| products[(i, j)] / extra / extra;
+        let square = |k| if at(k, k) < NEGLIGIBLE { 0.0 } else { at(k, k) };
+        let scaled = Matrix::new(products.size(), |i, j| {
+            let bound = square(i).sqrt() * square(j).sqrt();
+            if i == j { square(i) } else { at(i.min(j), i.max(j)).clamp(-bound, bound) }
+        });
+        Self { scaled, unit: unit * extra }
+    }
+
+    /// The slow way, for finite gradients whose squares may leave the range of `f64`.
+    fn at_any_magnitude(jacobian: &Jacobian, shared: &[usize]) -> Self {
+        let all = shared.iter().flat_map(|&slot| gradients(jacobian, slot));
+        let largest = all.flat_map(|(_, g)| g.to_vec::<f64>()).map(f64::abs).fold(0.0, f64::max);
+        let unit = power_of_two_below(largest);
+        let mut products = Matrix::new(jacobian.losses(), |_, _| 0.0);
+        for &slot in shared {
+            let in_units = |g: &Tensor| g.to_vec::<f64>().iter().map(|x| x / unit).collect();
+            let rows: Vec<(usize, Vec<f64>)> =
+                gradients(jacobian, slot).map(|(loss, g)| (loss, in_units(g))).collect();
+            for (i, left) in &rows {
+                for (j, right) in &rows {
+                    products[(*i, *j)] += dot(left, right);
+                }
+            }
+        }
+        Self::normalized(&products, unit)
+    }
+}
+
+/// The losses that reach one parameter, with their gradients.
+pub(crate) fn gradients(
+    jacobian: &Jacobian,
+    slot: usize,
+) -> impl Iterator<Item = (usize, &Tensor)> {
+    (0..jacobian.losses()).filter_map(move |loss| Some((loss, jacobian.row(loss).slot(slot)?)))
+}
+
+pub(crate) fn is_finite(tensor: &Tensor) -> bool {
+    tensor.to_vec::<f64>().iter().all(|x| x.is_finite())
+}
+
+fn require_finite(jacobian: &Jacobian) -> Result<(), AggregateError> {
+    for loss in 0..jacobian.losses() {
+        if let Some((name, _)) = jacobian.row(loss).iter().find(|(_, g)| !is_finite(g)) {
+            return Err(AggregateError::NonFiniteGradient { loss, param: name.to_owned() });
+        }
+    }
+    Ok(())
+}
+
+/// The largest normal power of two that is at most `x`, or the nearest one if there is none.
+fn power_of_two_below(x: f64) -> f64 {
+    const EXPONENT: u64 = 0x7ff << 52;
+    if x == 0.0 {
+        return 1.0;
+    }
+    f64::from_bits(x.clamp(f64::MIN_POSITIVE, f64::MAX).to_bits() & EXPONENT)
+}

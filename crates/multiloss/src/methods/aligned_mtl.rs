@@ -1,0 +1,36 @@
+//! Independent component alignment.
+
+use super::uniform;
+use crate::solve::{dot, nonzero_eigenpairs};
+use crate::{Aggregator, Gramian};
+
+/// Aligned-MTL: the mean gradient, once every singular value of the Jacobian is cut to the smallest.
+///
+/// Eigenvalues of `G` up to `1e-5` of the largest count as zero, and their directions are dropped.
+///
+/// Senushkin et al., *Independent Component Alignment for Multi-Task Learning*, 2023,
+/// arXiv:2305.19000.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct AlignedMtl {}
+
+impl AlignedMtl {
+    /// All losses are preferred equally.
+    pub fn new() -> Self {
+        Self {}
+    }
+}
+
+impl Aggregator for AlignedMtl {
+    fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
+        let mean = uniform(gramian.losses());
+        let pairs = nonzero_eigenpairs(gramian.scaled());
+        let smallest = pairs.iter().map(|(value, _)| *value).fold(f64::INFINITY, f64::min);
+        let mut weights = vec![0.0; mean.len()];
+        for (value, vector) in pairs {
+            let amount = (smallest / value).sqrt() * dot(&vector, &mean);
+            weights.iter_mut().zip(vector).for_each(|(weight, x)| *weight += amount * x);
+        }
+        weights
+    }
+}

@@ -22,6 +22,16 @@ impl DType {
         matches!(self, Self::F32 | Self::F64)
     }
 
+    /// Whether a number can stand for an element. Floats may round it; other types may not, and
+    /// from 2⁵³ on an `f64` may itself be a rounded integer.
+    pub(crate) fn holds(self, number: f64) -> bool {
+        match self {
+            Self::F32 | Self::F64 => true,
+            Self::I64 => number.fract() == 0.0 && number.abs() < (1u64 << 53) as f64,
+            Self::Bool => number == 0.0 || number == 1.0,
+        }
+    }
+
     pub(crate) fn bytes(self) -> usize {
         match self {
             Self::F32 => 4,

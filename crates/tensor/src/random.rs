@@ -3,9 +3,10 @@
 use std::cell::RefCell;
 
 use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
 use rand::{RngExt, SeedableRng};
 
-use crate::{Shape, Tensor};
+use crate::{Element, Shape, Tensor};
 
 thread_local! {
     static GENERATOR: RefCell<ChaCha8Rng> = RefCell::new(ChaCha8Rng::seed_from_u64(0));
@@ -54,16 +55,32 @@ impl RandomState {
 impl Tensor {
     /// `f32` values drawn uniformly from `[0, 1)`.
     pub fn rand(shape: impl Shape) -> Self {
-        drawn(shape.sizes(), |generator| generator.random())
+        drawn(shape.sizes(), |generator| generator.random::<f32>())
     }
 
     /// `f32` values drawn from the standard normal distribution.
     pub fn randn(shape: impl Shape) -> Self {
-        drawn(shape.sizes(), |generator| generator.sample(rand_distr::StandardNormal))
+        drawn(shape.sizes(), |generator| generator.sample::<f32, _>(rand_distr::StandardNormal))
+    }
+
+    /// `i64` values drawn uniformly from `0..high`.
+    #[track_caller]
+    pub fn randint(high: usize, shape: impl Shape) -> Self {
+        let high = i64::try_from(high).unwrap_or(i64::MAX);
+        assert!(high > 0, "randint: the range 0..0 is empty");
+        drawn(shape.sizes(), |generator| generator.random_range(0..high))
+    }
+
+    /// The `i64` values `0..count`, in random order.
+    pub fn randperm(count: usize) -> Self {
+        let mut values = Self::arange(count);
+        with_generator(|generator| values.data_mut::<i64>().shuffle(generator));
+        values
     }
 }
 
-fn drawn(shape: &[usize], draw: impl Fn(&mut ChaCha8Rng) -> f32) -> Tensor {
-    let count = shape.iter().product();
-    Tensor::from_vec(with_generator(|rng| (0..count).map(|_| draw(rng)).collect()), shape)
+fn drawn<T: Element>(shape: &[usize], draw: impl Fn(&mut ChaCha8Rng) -> T) -> Tensor {
+    let mut out = Tensor::stale(T::DTYPE, shape);
+    with_generator(|generator| out.data_mut().fill_with(|| draw(generator).to_raw()));
+    out
 }

@@ -1,6 +1,5 @@
 //! The tensor type: making one, and reading it back.
 
-use std::fmt;
 use std::sync::Arc;
 
 use crate::dtype::{DType, Element, Raw, with_raw};
@@ -37,9 +36,14 @@ impl Tensor {
         &self.storage.slice()[self.layout.offset..]
     }
 
+    /// Whether a write to one element would show nowhere else.
+    pub(crate) fn is_writable(&mut self) -> bool {
+        Arc::get_mut(&mut self.storage).is_some() && !self.layout.repeats_elements()
+    }
+
     /// Gives this tensor elements that nothing else sees, copying them if need be.
     pub(crate) fn make_writable(&mut self) {
-        if Arc::get_mut(&mut self.storage).is_none() || self.layout.repeats_elements() {
+        if !self.is_writable() {
             *self = Self { tag: self.tag, ..crate::cpu::copy::row_major(self) };
         }
     }
@@ -82,6 +86,21 @@ impl Tensor {
     /// `f32` ones.
     pub fn ones(shape: impl Shape) -> Self {
         Self::full(shape, 1.0, DType::F32)
+    }
+
+    /// Zeros of this tensor's shape and dtype, as a constant.
+    pub fn zeros_like(&self) -> Tensor {
+        crate::cpu::copy::filled_like(self, 0.0)
+    }
+
+    /// Ones of this tensor's shape and dtype, as a constant.
+    pub fn ones_like(&self) -> Tensor {
+        crate::cpu::copy::filled_like(self, 1.0)
+    }
+
+    /// The `i64` values `0..count`.
+    pub fn arange(count: usize) -> Self {
+        Self::from_vec((0..count as i64).collect(), [count])
     }
 
     /// The size of each axis.
@@ -153,11 +172,5 @@ impl Tensor {
             self.shape(),
             other.shape()
         );
-    }
-}
-
-impl fmt::Debug for Tensor {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Tensor({} {:?}) {}", self.dtype(), self.shape(), self.to_ndarray::<f64>())
     }
 }

@@ -3,6 +3,7 @@
 use std::ops::{Add, Div, Mul, Sub};
 
 use gradwright_tensor::internal::OperandValue;
+use gradwright_tensor::internal::elementwise::{Binary, binary_backward};
 use gradwright_tensor::{Operand, Tensor};
 
 use crate::Param;
@@ -19,25 +20,36 @@ impl IsTensor for Tensor {}
 impl IsTensor for Param {}
 impl<T: IsTensor> IsTensor for &T {}
 
-/// Both operands as tensors, a number taking the dtype of the other side.
-fn tensors(a: OperandValue<'_>, b: OperandValue<'_>) -> [Tensor; 2] {
-    let ((OperandValue::Tensor(like), _) | (_, OperandValue::Tensor(like))) = (a, b) else {
-        unreachable!("one side is a tensor")
-    };
-    [a, b].map(|side| side.to_tensor(like.dtype()).into_owned())
+/// Calls the plain operator on the operands as they were written, so that it makes its own checks.
+/// Gives both as tensors, and the result.
+macro_rules! apply {
+    ($operator:ident, $sides:expr) => {{
+        let (a, b) = $sides;
+        let y = match (a, b) {
+            (OperandValue::Tensor(a), OperandValue::Tensor(b)) => a.$operator(b),
+            (OperandValue::Tensor(a), OperandValue::Number(b)) => a.$operator(b),
+            (OperandValue::Number(a), OperandValue::Tensor(b)) => a.$operator(b),
+            _ => unreachable!("one side is a tensor"),
+        };
+        ([a.to_tensor(y.dtype()), b.to_tensor(y.dtype())], y)
+    }};
 }
 
+type Sides<'a> = (OperandValue<'a>, OperandValue<'a>);
+
 #[track_caller]
-fn add([a, b]: [Tensor; 2]) -> (Tensor, Op<()>) {
-    record("add", &[&a, &b], Add::add(&a, &b), Elementwise, (), |(), to| {
+fn add(sides: Sides<'_>) -> (Tensor, Op<()>) {
+    let ([a, b], y) = apply!(add, sides);
+    record("add", &[&*a, &*b], y, Elementwise, (), |(), to| {
         to.give_broadcast(0, Tensor::clone);
         to.give_broadcast(1, Tensor::clone);
     })
 }
 
 #[track_caller]
-fn sub([a, b]: [Tensor; 2]) -> (Tensor, Op<()>) {
-    record("sub", &[&a, &b], Sub::sub(&a, &b), Elementwise, (), |(), to| {
+fn sub(sides: Sides<'_>) -> (Tensor, Op<()>) {
+    let ([a, b], y) = apply!(sub, sides);
+    record("sub", &[&*a, &*b], y, Elementwise, (), |(), to| {
         to.give_broadcast(0, Tensor::clone);
         to.give_broadcast(1, |grad| -grad);
     })
@@ -45,25 +57,27 @@ fn sub([a, b]: [Tensor; 2]) -> (Tensor, Op<()>) {
 
 /// Each side is kept only if the other needs a gradient.
 #[track_caller]
-fn mul([a, b]: [Tensor; 2]) -> (Tensor, Op<[Option<Tensor>; 2]>) {
+fn mul(sides: Sides<'_>) -> (Tensor, Op<[Option<Tensor>; 2]>) {
+    let ([a, b], y) = apply!(mul, sides);
     let kept = [super::kept_for(&b, &a), super::kept_for(&a, &b)];
-    record("mul", &[&a, &b], Mul::mul(&a, &b), Elementwise, kept, |[a, b], to| {
+    record("mul", &[&*a, &*b], y, Elementwise, kept, |[a, b], to| {
         for (input, other) in [(0, b), (1, a)] {
             if let Some(other) = other {
-                to.give_broadcast(input, |grad| grad * other);
+                // The left side sets the memory order, which should be the forward's.
+                to.give_broadcast(input, |grad| other * grad);
             }
         }
     })
 }
 
 #[track_caller]
-fn div([a, b]: [Tensor; 2]) -> (Tensor, Op<(Tensor, Option<Tensor>)>) {
-    let y = Div::div(&a, &b);
-    let kept = (b.clone(), super::kept_for(&b, &y));
-    record("div", &[&a, &b], y, Elementwise, kept, |(b, y), to| {
+fn div(sides: Sides<'_>) -> (Tensor, Op<(Tensor, Option<Tensor>)>) {
+    let ([a, b], y) = apply!(div, sides);
+    let kept = (Tensor::clone(&b), super::kept_for(&b, &a));
+    record("div", &[&*a, &*b], y, Elementwise, kept, |(b, a), to| {
         to.give_broadcast(0, |grad| grad / b);
-        if let Some(y) = y {
-            to.give_broadcast(1, |grad| -(grad * y / b));
+        if let Some(a) = a {
+            to.give_broadcast(1, |grad| binary_backward(Binary::Div, 1, a, b, grad));
         }
     })
 }
@@ -77,7 +91,7 @@ macro_rules! operators {
                 #[track_caller]
                 fn $twin(self) -> (Tensor, Op<$saved>) where B: Operand {
                     let (a, b) = self.sides();
-                    $rule(tensors(a, b.value()))
+                    $rule((a, b.value()))
                 }
             )*
             #[track_caller]
@@ -89,7 +103,7 @@ macro_rules! operators {
 
         /// A number on the left, and a tensor on the right.
         pub trait NumberFirst {
-            fn sides(&self) -> [Tensor; 2];
+            fn sides(&self) -> (OperandValue<'_>, OperandValue<'_>);
             $(
                 #[track_caller]
                 fn $twin(&self) -> (Tensor, Op<$saved>) {
@@ -119,8 +133,8 @@ impl<A: IsTensor, B> TensorFirst<B> for Operands<'_, A, B> {
 }
 
 impl<B: IsTensor> NumberFirst for Operands<'_, f64, B> {
-    fn sides(&self) -> [Tensor; 2] {
-        tensors(OperandValue::Number(*self.0), self.1.value())
+    fn sides(&self) -> (OperandValue<'_>, OperandValue<'_>) {
+        (OperandValue::Number(*self.0), self.1.value())
     }
 }
 

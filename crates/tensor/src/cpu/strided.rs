@@ -1,8 +1,72 @@
-//! Loops over strided tensors, on which the elementwise kernels are built.
+//! Plain loops over strided tensors, for kernels that need no vectors. Results are row-major.
 
-use crate::Tensor;
+use smallvec::SmallVec;
+
 use crate::dtype::Raw;
+use crate::layout::Layout;
 use crate::shape::Dims;
+use crate::{DType, Tensor};
+
+/// The size of an axis, and each operand's stride along it.
+pub(crate) type MergedAxis<const N: usize> = (usize, [usize; N]);
+
+/// The axes in the given order, without those of size 1, and with neighbours that every operand
+/// steps through evenly joined into one.
+pub(crate) fn merged_axes<const N: usize>(
+    shape: &[usize],
+    strides: [&[usize]; N],
+    order: impl IntoIterator<Item = usize>,
+) -> SmallVec<[MergedAxis<N>; 5]> {
+    let mut axes = SmallVec::<[MergedAxis<N>; 5]>::new();
+    for axis in order.into_iter().filter(|&axis| shape[axis] > 1) {
+        let (size, steps) = (shape[axis], strides.map(|strides| strides[axis]));
+        match axes.last_mut() {
+            Some(outer) if outer.1 == steps.map(|step| step * size) => {
+                *outer = (outer.0 * size, steps);
+            }
+            _ => axes.push((size, steps)),
+        }
+    }
+    axes
+}
+
+/// Each operand's offset at position number `position` of `axes`, the last axis moving fastest.
+pub(crate) fn offsets_at<const N: usize>(
+    axes: &[MergedAxis<N>],
+    mut position: usize,
+) -> [usize; N] {
+    let mut offsets = [0; N];
+    for (size, strides) in axes.iter().rev() {
+        (0..N).for_each(|k| offsets[k] += position % size * strides[k]);
+        position /= size;
+    }
+    offsets
+}
+
+/// The axes from the outermost in memory to the innermost.
+pub(crate) fn memory_order(layout: &Layout) -> Dims {
+    let mut order: Dims = (0..layout.shape.len()).collect();
+    if !layout.is_row_major() {
+        order.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
+    }
+    order
+}
+
+/// Whether the elements fill one stretch of memory, in any order of the axes.
+pub(crate) fn is_dense(layout: &Layout) -> bool {
+    layout.is_row_major() || layout.permuted(&memory_order(layout)).is_row_major()
+}
+
+/// A dense tensor with stale contents, whose axes lie in memory in `order`.
+pub(crate) fn stale_in_order(dtype: DType, shape: &[usize], order: &[usize]) -> Tensor {
+    let mut out = Tensor::stale(dtype, shape);
+    let mut stride = 1;
+    for &axis in order.iter().rev() {
+        out.layout.strides[axis] = stride;
+        stride *= shape[axis].max(1);
+    }
+    out
+}
 
 /// Calls `run(starts, steps, length)` for each innermost run of `N` operands of one shape.
 pub(crate) fn for_each_run<const N: usize>(
@@ -13,16 +77,7 @@ pub(crate) fn for_each_run<const N: usize>(
     if shape.contains(&0) {
         return;
     }
-    let mut axes: smallvec::SmallVec<[(usize, [usize; N]); 5]> = smallvec::SmallVec::new();
-    for (axis, &size) in shape.iter().enumerate().filter(|(_, size)| **size > 1) {
-        let steps = strides.map(|strides| strides[axis]);
-        match axes.last_mut() {
-            Some(outer) if outer.1 == steps.map(|step| step * size) => {
-                *outer = (outer.0 * size, steps);
-            }
-            _ => axes.push((size, steps)),
-        }
-    }
+    let mut axes = merged_axes(shape, strides, 0..shape.len());
     let (length, steps) = axes.pop().unwrap_or((1, [1; N]));
     let mut position = Dims::from_elem(0, axes.len());
     let mut starts = [0; N];
@@ -47,6 +102,10 @@ pub(crate) fn update<T: Raw, S: Raw>(target: &mut Tensor, source: &Tensor, f: im
     let from = source.layout.broadcast(&to.shape).expect("the source broadcasts to the target");
     let (target, source) = (target.data_mut::<T>(), source.data::<S>());
     for_each_run(&to.shape, [&to.strides, &from.strides], |[t, s], [dt, ds], length| {
+        if [dt, ds] == [1, 1] {
+            let pairs = target[t..t + length].iter_mut().zip(&source[s..s + length]);
+            return pairs.for_each(|(target, &source)| *target = f(*target, source));
+        }
         for i in 0..length {
             target[t + i * dt] = f(target[t + i * dt], source[s + i * ds]);
         }

@@ -3,8 +3,8 @@
 use std::borrow::Cow;
 use std::ops;
 
-use crate::cpu::elementwise::{self, Arithmetic};
-use crate::shape::broadcast;
+use crate::cpu::elementwise::{self, Binary};
+use crate::shape::{Dims, broadcast};
 use crate::{DType, Tensor};
 
 /// The right side of an operator: a tensor, a parameter, a number, or a reference to one.
@@ -32,6 +32,23 @@ impl<'a> OperandValue<'a> {
             Self::Number(number) => Cow::Owned(Tensor::full([], number, dtype)),
         }
     }
+
+    /// Like [`Self::to_tensor`], but refuses a tensor of another dtype than `like`, and a number
+    /// that this dtype would change.
+    #[track_caller]
+    pub(crate) fn matching(self, op: &str, like: &Tensor) -> Cow<'a, Tensor> {
+        let dtype = like.dtype();
+        match self {
+            Self::Tensor(tensor) => like.expect_same_dtype(op, tensor),
+            Self::Number(number) => assert!(
+                dtype.holds(number),
+                "{op}: the number {number} does not fit {dtype} {:?}; convert the tensor with \
+                 `to_dtype`",
+                like.shape()
+            ),
+        }
+        self.to_tensor(dtype)
+    }
 }
 
 impl Operand for Tensor {
@@ -57,13 +74,33 @@ macro_rules! number_operand {
 }
 number_operand!(f32, f64, i32, i64, usize);
 
+/// Checks the operands of `op`, and returns the right one with the shape of the result.
 #[track_caller]
-fn apply(op: Arithmetic, name: &str, a: &Tensor, b: OperandValue<'_>) -> Tensor {
-    let b = &*b.to_tensor(a.dtype());
-    a.expect_same_dtype(name, b);
-    a.expect_float(name);
+fn checked<'b>(op: Binary, a: &Tensor, b: OperandValue<'b>) -> (Cow<'b, Tensor>, Dims) {
+    let name = op.name();
+    if matches!(op, Binary::Div | Binary::Pow) {
+        a.expect_float(name);
+    }
+    assert!(a.dtype() != DType::Bool, "{name}: needs numbers, not bool {:?}", a.shape());
+    let b = b.matching(name, a);
     let shape = broadcast(name, a.shape(), b.shape());
-    elementwise::arithmetic(op, &shape, a, b).derived_from(&[a, b])
+    (b, shape)
+}
+
+#[track_caller]
+pub(super) fn apply(op: Binary, a: &Tensor, b: OperandValue<'_>) -> Tensor {
+    let (b, shape) = checked(op, a, b);
+    elementwise::binary(op, &shape, a, &b).derived_from(&[a, &b])
+}
+
+/// `a = a ∘ b`, over the old elements if nothing else sees them.
+#[track_caller]
+fn assign(op: Binary, a: &mut Tensor, b: OperandValue<'_>) {
+    let (b, shape) = checked(op, a, b);
+    let before = std::mem::take(&mut a.tag);
+    elementwise::assign(op, &shape, a, &b);
+    a.absorb_tag(before);
+    a.absorb_tag(b.tag);
 }
 
 macro_rules! operator {
@@ -72,21 +109,23 @@ macro_rules! operator {
             type Output = Tensor;
             #[track_caller]
             fn $method(self, other: R) -> Tensor {
-                apply(Arithmetic::$trait, stringify!($method), self, other.value())
+                apply(Binary::$trait, self, other.value())
             }
         }
         impl<R: Operand> ops::$trait<R> for Tensor {
             type Output = Tensor;
             #[track_caller]
-            fn $method(self, other: R) -> Tensor {
-                ops::$trait::$method(&self, other)
+            fn $method(mut self, other: R) -> Tensor {
+                assign(Binary::$trait, &mut self, other.value());
+                self
             }
         }
         impl ops::$trait<&Tensor> for f64 {
             type Output = Tensor;
             #[track_caller]
             fn $method(self, other: &Tensor) -> Tensor {
-                ops::$trait::$method(Tensor::full([], self, other.dtype()), other)
+                let number = self.value().matching(stringify!($method), other);
+                apply(Binary::$trait, &number, other.value())
             }
         }
         impl ops::$trait<Tensor> for f64 {
@@ -99,7 +138,7 @@ macro_rules! operator {
         impl<R: Operand> ops::$assign_trait<R> for Tensor {
             #[track_caller]
             fn $assign(&mut self, other: R) {
-                *self = ops::$trait::$method(&*self, other);
+                assign(Binary::$trait, self, other.value());
             }
         }
     )*};
@@ -115,6 +154,7 @@ impl ops::Neg for &Tensor {
     type Output = Tensor;
     #[track_caller]
     fn neg(self) -> Tensor {
+        assert!(self.dtype() != DType::Bool, "neg: needs numbers, not bool {:?}", self.shape());
         self * -1.0
     }
 }
@@ -134,11 +174,15 @@ pub fn add_scaled(target: &mut Tensor, source: &Tensor, scale: f64) {
     target.expect_same_dtype("add", source);
     let (a, b) = (target.shape(), source.shape());
     assert!(a == b, "add: shapes {a:?} and {b:?} differ");
-    target.make_writable();
+    let tag = target.tag;
     elementwise::add_scaled(target, source, scale);
+    target.tag = tag;
 }
 
-/// `target *= scale`. The tag of `target` is kept.
+/// `target *= scale`, in place where `target` is unshared. The tag of `target` is kept.
+#[track_caller]
 pub fn scale_in_place(target: &mut Tensor, scale: f64) {
-    *target = Tensor { tag: target.tag, ..&*target * scale };
+    let tag = target.tag;
+    *target *= scale;
+    target.tag = tag;
 }

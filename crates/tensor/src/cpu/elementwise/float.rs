@@ -1,0 +1,79 @@
+//! What formulas need of an element, so that each is written once for every dtype.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use super::math;
+use crate::dtype::Raw;
+
+pub(super) trait Float:
+    Raw
+    + Add<Output = Self>
+    + Sub<Output = Self>
+    + Mul<Output = Self>
+    + Div<Output = Self>
+    + Neg<Output = Self>
+{
+    const ZERO: Self;
+    const HALF: Self;
+    const ONE: Self;
+    fn exp(self) -> Self;
+    fn tanh(self) -> Self;
+    /// `1 − erf(self)`, for `self ≥ 0`.
+    fn erfc(self) -> Self;
+    fn abs(self) -> Self;
+    fn sqrt(self) -> Self;
+    fn ln(self) -> Self;
+    fn ln_1p(self) -> Self;
+    fn sin(self) -> Self;
+    fn cos(self) -> Self;
+    fn powf(self, exponent: Self) -> Self;
+    fn is_nan(self) -> bool;
+
+    #[inline(always)]
+    fn sigmoid(self) -> Self {
+        Self::ONE / (Self::ONE + (-self).exp())
+    }
+}
+
+macro_rules! float {
+    ($t:ty: $($name:ident = $function:path),*) => {
+        impl Float for $t {
+            const ZERO: Self = 0.0;
+            const HALF: Self = 0.5;
+            const ONE: Self = 1.0;
+            $(
+                #[inline(always)]
+                fn $name(self) -> Self {
+                    $function(self)
+                }
+            )*
+            float!(@inherent abs sqrt ln ln_1p sin cos);
+            #[inline(always)]
+            fn powf(self, exponent: Self) -> Self {
+                Self::powf(self, exponent)
+            }
+            #[inline(always)]
+            fn is_nan(self) -> bool {
+                Self::is_nan(self)
+            }
+        }
+    };
+    (@inherent $($name:ident)*) => {$(
+        #[inline(always)]
+        fn $name(self) -> Self {
+            Self::$name(self)
+        }
+    )*};
+}
+float!(f32: exp = math::exp, tanh = math::tanh, erfc = math::erfc);
+float!(f64: exp = f64::exp, tanh = f64::tanh, erfc = erfc);
+
+/// By a series of positive terms near 0, and by Laplace's continued fraction beyond.
+fn erfc(x: f64) -> f64 {
+    let scale = std::f64::consts::FRAC_2_SQRT_PI * (-x * x).exp();
+    if x < 2.0 {
+        let series = (1..40).rev().fold(1.0, |rest, n| 1.0 + rest * x * x / (f64::from(n) + 0.5));
+        return 1.0 - scale * x * series;
+    }
+    0.5 * scale / (1..60).rev().fold(x, |rest, n| x + 0.5 * f64::from(n) / rest)
+}

@@ -1,0 +1,155 @@
+//! The per-thread pool that recycles buffers, so that a steady-state step takes no page faults.
+//!
+//! Three rules bound it. Lent and idle buffers together stay within 1.5 times the most that was
+//! ever lent at once, plus [`SLACK_BYTES`]. A buffer that stays idle for long is freed. And a buffer
+//! dropped on another thread is freed too, so that a consumer does not hoard a producer's.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+const DEFAULT_LIMIT_BYTES: usize = u32::MAX as usize;
+const SLACK_BYTES: usize = 4 << 20;
+/// After how many requests an idle buffer counts as stale.
+const STALE_AFTER: u64 = 1 << 16;
+/// How many classes above its own may serve a request.
+const LARGER_CLASSES: usize = 2;
+const SMALLEST_WORDS: usize = 16;
+
+thread_local! {
+    static POOL: RefCell<Pool> = RefCell::default();
+}
+
+/// Sets the most bytes that this thread's pool keeps idle. At 0 it keeps nothing.
+pub fn set_pool_limit(bytes: usize) {
+    POOL.with_borrow_mut(|pool| {
+        pool.limit = bytes;
+        pool.shrink_to(bytes);
+    });
+}
+
+/// Frees every idle buffer of this thread's pool.
+pub fn trim_pool() {
+    POOL.with_borrow_mut(|pool| {
+        pool.shrink_to(0);
+        pool.peak_lent = 0;
+    });
+}
+
+/// Initialised words, which return to the pool when dropped.
+pub(super) struct Buffer {
+    pub words: Vec<u64>,
+    /// The count of lent bytes of the pool that this came from.
+    lender: Arc<AtomicUsize>,
+}
+
+impl Buffer {
+    /// At least `words` words, with stale contents.
+    pub fn new(words: usize) -> Self {
+        // A thread that is ending has no pool.
+        POOL.try_with(|pool| pool.borrow_mut().lend(words))
+            .unwrap_or_else(|_| Pool::default().lend(words))
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        self.lender.fetch_sub(8 * self.words.len(), Relaxed);
+        let _ = POOL.try_with(|pool| {
+            let mut pool = pool.borrow_mut();
+            if Arc::ptr_eq(&pool.lent, &self.lender) {
+                pool.keep(std::mem::take(&mut self.words));
+            }
+        });
+    }
+}
+
+/// The number and the size of the smallest class that holds `words`. There are eight classes per
+/// doubling, so that similar shapes share buffers.
+fn size_class(words: usize) -> (usize, usize) {
+    let last = words.max(SMALLEST_WORDS) - 1;
+    let shift = last.ilog2() as usize - 3;
+    let eighths = last >> shift;
+    (8 * shift + eighths, (eighths + 1) << shift)
+}
+
+struct Idle {
+    words: Vec<u64>,
+    since: u64,
+}
+
+struct Pool {
+    /// The idle buffers of each class, oldest first.
+    classes: Vec<VecDeque<Idle>>,
+    idle: usize,
+    limit: usize,
+    lent: Arc<AtomicUsize>,
+    peak_lent: usize,
+    requests: u64,
+}
+
+impl Default for Pool {
+    fn default() -> Self {
+        let (classes, lent) = Default::default();
+        Self { classes, idle: 0, limit: DEFAULT_LIMIT_BYTES, lent, peak_lent: 0, requests: 0 }
+    }
+}
+
+impl Pool {
+    fn lend(&mut self, words: usize) -> Buffer {
+        self.requests += 1;
+        if self.requests.is_multiple_of(STALE_AFTER) {
+            let stale = self.requests - STALE_AFTER;
+            self.evict_while(|_, since| since < stale);
+        }
+        let (class, size) = size_class(words);
+        let mut fitting = self.classes.iter_mut().skip(class).take(1 + LARGER_CLASSES);
+        let reused = fitting.find_map(VecDeque::pop_back).map(|idle| idle.words);
+        let bytes = 8 * reused.as_ref().map_or(size, Vec::len);
+        let lent = self.lent.fetch_add(bytes, Relaxed) + bytes;
+        self.peak_lent = self.peak_lent.max(lent);
+        let words = match reused {
+            Some(words) => {
+                self.idle -= bytes;
+                words
+            }
+            None => {
+                self.shrink_to(self.peak_lent - lent + self.peak_lent / 2 + SLACK_BYTES);
+                vec![0; size]
+            }
+        };
+        Buffer { words, lender: self.lent.clone() }
+    }
+
+    fn keep(&mut self, words: Vec<u64>) {
+        let (class, size) = size_class(words.len());
+        if 8 * size > self.limit {
+            return;
+        }
+        self.shrink_to(self.limit - 8 * size);
+        if self.classes.len() <= class {
+            self.classes.resize_with(class + 1, VecDeque::new);
+        }
+        self.idle += 8 * size;
+        self.classes[class].push_back(Idle { words, since: self.requests });
+    }
+
+    fn shrink_to(&mut self, bytes: usize) {
+        if self.idle > bytes {
+            self.evict_while(|idle, _| idle > bytes);
+        }
+    }
+
+    /// Frees the oldest buffer for as long as `evicts(idle bytes, its time of return)`.
+    fn evict_while(&mut self, evicts: impl Fn(usize, u64) -> bool) {
+        loop {
+            let filled = self.classes.iter_mut().filter(|class| !class.is_empty());
+            let Some(class) = filled.min_by_key(|class| class[0].since) else { return };
+            let Some(oldest) = class.pop_front_if(|oldest| evicts(self.idle, oldest.since)) else {
+                return;
+            };
+            self.idle -= 8 * oldest.words.len();
+        }
+    }
+}

@@ -17,6 +17,7 @@ pub struct ParamIndex {
 
 #[derive(Clone, Debug)]
 struct Entry {
+    id: u64,
     name: String,
     shape: Dims,
     version: Arc<AtomicU64>,
@@ -34,7 +35,12 @@ impl ParamIndex {
                 panic!("`{}` and `{name}` are one parameter: list it once", index.name(first));
             }
             let shape = Dims::from_slice(param.shape());
-            index.entries.push(Entry { name, shape, version: param.version.clone() });
+            index.entries.push(Entry {
+                id: param.id(),
+                name,
+                shape,
+                version: param.version.clone(),
+            });
         }
         index
     }
@@ -47,6 +53,11 @@ impl ParamIndex {
     /// The name of a slot.
     pub fn name(&self, slot: usize) -> &str {
         &self.entries[slot].name
+    }
+
+    /// The id of a slot's parameter.
+    pub fn id(&self, slot: usize) -> u64 {
+        self.entries[slot].id
     }
 
     /// The shape of a slot.

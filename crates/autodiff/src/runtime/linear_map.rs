@@ -17,7 +17,7 @@ pub struct LinearMap<R> {
 
 /// Claims `output` as a linear function of the first argument, `x`, that mixes samples.
 ///
-/// `rule` maps the output's gradient to that of `x`. If `x` needs a gradient, every sweep but a dry
+/// `rule` maps a lane and the output's gradient to that of `x`. If `x` needs a gradient, every sweep but a dry
 /// one calls it once for each of its lanes, in order, with `None` for a lane that did not arrive.
 /// A lane for which it returns `None` goes no further.
 #[track_caller]
@@ -28,7 +28,7 @@ pub fn record_linear<R>(
     rule: R,
 ) -> (Tensor, LinearMap<R>)
 where
-    R: Fn(Option<&Tensor>) -> Option<Tensor> + Clone + Send + 'static,
+    R: Fn(usize, Option<&Tensor>) -> Option<Tensor> + Clone + Send + 'static,
 {
     let (output, op) = record(name, &[x], output, SampleRule::MIXED, (), |(), to| {
         to.give(0, Tensor::clone);
@@ -38,7 +38,7 @@ where
 
 impl<R> Pullback for LinearMap<R>
 where
-    R: Fn(Option<&Tensor>) -> Option<Tensor> + Clone + Send + 'static,
+    R: Fn(usize, Option<&Tensor>) -> Option<Tensor> + Clone + Send + 'static,
 {
     fn back(self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
         let info = *self.op.info();
@@ -46,7 +46,7 @@ where
         let lanes = sweep.started_lanes().iter().filter(|_| info.passes_gradient);
         let mapped = lanes.filter_map(|&lane| {
             let grad = arrived.iter().find(|(other, _)| *other == lane).map(|(_, grad)| grad);
-            Some((lane, (self.rule)(grad)?))
+            Some((lane, (self.rule)(lane, grad)?))
         });
         self.op.back(Cotangent::of(info.value, mapped.collect()), sweep, d_inputs);
     }

@@ -2,8 +2,8 @@
 
 use std::panic::Location;
 
+use gradwright_tensor::Tensor;
 use gradwright_tensor::internal::{Dims, Origin, Samples, Tag, Value, set_tag, tag};
-use gradwright_tensor::{DType, Tensor};
 use smallvec::SmallVec;
 
 use super::cotangent::Cotangent;
@@ -132,10 +132,18 @@ impl Head {
         };
         let origin = if needs_gradient { Origin::Activation(value) } else { Origin::Constant };
         set_tag(output, Tag { origin, samples });
-        let non_finite = progress.watching
-            && matches!(output.dtype(), DType::F32 | DType::F64)
-            && output.to_vec::<f64>().iter().any(|value| !value.is_finite());
-        let info = OpInfo { name, value, passes_gradient: needs_gradient, non_finite };
+        let holds = |x: &Tensor, test: fn(f64) -> bool| {
+            progress.watching && x.dtype().is_float() && x.to_vec().into_iter().any(test)
+        };
+        let non_finite = |x: &Tensor| holds(x, |value| !value.is_finite());
+        let info = OpInfo {
+            name,
+            value,
+            passes_gradient: needs_gradient,
+            non_finite: non_finite(output),
+            nan: holds(output, f64::is_nan),
+            non_finite_input: arguments.iter().filter_map(|x| x.tensor()).any(non_finite),
+        };
         (Self { info, edges, samples }, needs_gradient && progress.saving)
     }
 

@@ -38,6 +38,10 @@ pub struct OpInfo {
     pub passes_gradient: bool,
     /// Whether the output held a NaN or an infinity, in a pass that watches for them.
     pub non_finite: bool,
+    /// Whether it held a NaN, in such a pass.
+    pub nan: bool,
+    /// Whether an argument held a NaN or an infinity, in such a pass.
+    pub non_finite_input: bool,
 }
 
 /// What happens to one loss's gradient.

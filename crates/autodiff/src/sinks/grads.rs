@@ -1,5 +1,8 @@
 //! The sink of ordinary training: one summed gradient for each parameter.
 
+use std::fmt;
+use std::sync::Arc;
+
 use gradwright_tensor::Tensor;
 use gradwright_tensor::internal::scale_in_place;
 
@@ -20,6 +23,20 @@ pub struct Grads {
     requires_reduction: bool,
     /// Whether something local has been added since the ranks last agreed.
     unreduced: bool,
+    /// Set while these are one rank's share of the gradients.
+    shard: Option<Shard>,
+}
+
+/// Sums a number over the ranks that hold the shares.
+pub type ShardSum = Arc<dyn Fn(f64) -> f64 + Send + Sync>;
+
+#[derive(Clone)]
+struct Shard(ShardSum);
+
+impl fmt::Debug for Shard {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Shard")
+    }
 }
 
 /// One parameter's gradient. Each has its own count, because a step may clear only some.
@@ -30,11 +47,15 @@ struct Entry {
     count: Option<usize>,
     /// The factor for the passes of the open micro-batch.
     weight: f64,
+    /// The samples in the open micro-batch.
+    batch_size: Option<usize>,
+    /// The largest norm that a sample in `grad` was clipped to. `None` once anything else is in it.
+    clip_bound: Option<f64>,
 }
 
 impl Default for Entry {
     fn default() -> Self {
-        Self { grad: None, count: None, weight: 1.0 }
+        Self { grad: None, count: None, weight: 1.0, batch_size: None, clip_bound: Some(0.0) }
     }
 }
 
@@ -44,7 +65,7 @@ impl Grads {
     pub fn new(model: &(impl Params + ?Sized)) -> Self {
         let index = ParamIndex::new(model);
         let entries = vec![Entry::default(); index.slots().len()];
-        Self { index, entries, requires_reduction: false, unreduced: false }
+        Self { index, entries, requires_reduction: false, unreduced: false, shard: None }
     }
 
     /// The gradient of the parameter with this name. Panics, naming the nearest, if there is none.
@@ -68,7 +89,9 @@ impl Grads {
     /// Replaces one gradient.
     #[track_caller]
     pub fn set(&mut self, name: &str, grad: Tensor) {
-        self.set_slot(self.index.slot_named(name), Some(grad));
+        let slot = self.index.slot_named(name);
+        self.set_slot(slot, Some(grad));
+        self.entries[slot].clip_bound = None;
     }
 
     /// Replaces each gradient that is present in `part` of the model by `edit(name, gradient)`.
@@ -82,6 +105,7 @@ impl Grads {
             if let Some(grad) = &self.entries[slot].grad {
                 let edited = edit(self.index.name(slot), grad);
                 self.set_slot(slot, Some(edited));
+                self.entries[slot].clip_bound = None;
             }
         }
     }
@@ -95,6 +119,10 @@ impl Grads {
             "step: the gradients have not been reduced over the ranks, so the replicas would \
              drift apart. Call `reduce()` first, or `keep_local()` if that is meant"
         );
+        assert!(
+            self.shard.is_none(),
+            "step: these gradients are one rank's shard. Step with the `Sharded` optimizer"
+        );
         std::mem::take(&mut self.entries[slot]).grad
     }
 
@@ -102,6 +130,7 @@ impl Grads {
     pub fn clear(&mut self) {
         self.entries.fill(Entry::default());
         self.unreduced = false;
+        self.shard = None;
     }
 
     /// Opens a micro-batch whose loss is a mean over `count` samples or tokens.
@@ -128,6 +157,7 @@ impl Grads {
                 scale_in_place(grad, before as f64 / total as f64);
             }
             entry.count = Some(total);
+            entry.batch_size = Some(count);
             entry.weight = count as f64 / total.max(1) as f64;
         }
     }
@@ -147,6 +177,13 @@ impl Grads {
             }
             entry.count = Some(count);
         }
+    }
+
+    /// Adds a sum of gradients that were each clipped to `max_norm`.
+    pub(super) fn add_clipped(&mut self, slot: usize, grad: Factored, max_norm: f64) {
+        let bound = self.entries[slot].clip_bound;
+        self.add(slot, 0, grad);
+        self.entries[slot].clip_bound = bound.map(|bound| bound.max(max_norm));
     }
 
     pub(super) fn note_local_change(&mut self) {
@@ -201,6 +238,26 @@ impl Grads {
         self.requires_reduction = required;
     }
 
+    /// The count given to the open `batch`.
+    pub fn batch_size(&self, slot: usize) -> Option<usize> {
+        self.entries[slot].batch_size
+    }
+
+    /// The largest norm that samples were clipped to, or `None` if anything unclipped is in here.
+    pub fn clip_bound(&self) -> Option<f64> {
+        self.entries.iter().try_fold(0.0, |bound, entry| Some(entry.clip_bound?.max(bound)))
+    }
+
+    /// Marks the gradients as one rank's shard, or no longer so. Returns the mark before.
+    pub fn set_shard(&mut self, sum: Option<ShardSum>) -> Option<ShardSum> {
+        std::mem::replace(&mut self.shard, sum.map(Shard)).map(|shard| shard.0)
+    }
+
+    /// `local` summed over all shards. With shards, every rank must call this.
+    pub fn sum_over_shards(&self, local: f64) -> f64 {
+        self.shard.as_ref().map_or(local, |shard| shard.0(local))
+    }
+
     pub fn is_unreduced(&self) -> bool {
         self.unreduced
     }
@@ -239,6 +296,7 @@ impl Collect for Grads {
 
     fn add(&mut self, slot: usize, _: usize, grad: Factored) {
         let entry = &mut self.entries[slot];
+        entry.clip_bound = None;
         grad.add_to(&mut entry.grad, entry.weight);
         entry.grad = entry.grad.take().map(as_gradient);
     }

@@ -217,7 +217,9 @@ impl Collect for Clipped<'_> {
             norms.iter().map(|norm| (self.max_norm / (norm + NORM_EPSILON)).min(1.0)).collect();
         self.grads.note_local_change();
         for (slot, shares) in self.gathered.shares.drain(..).enumerate() {
-            shares.into_weighted_sum(&weights).for_each(|grad| self.grads.add(slot, 0, grad));
+            shares
+                .into_weighted_sum(&weights)
+                .for_each(|grad| self.grads.add_clipped(slot, grad, self.max_norm));
         }
     }
 }

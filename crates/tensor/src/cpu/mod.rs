@@ -4,6 +4,7 @@ pub mod attention;
 pub mod conv;
 pub mod copy;
 pub mod elementwise;
+pub mod exchange;
 pub mod gram;
 pub mod index;
 pub mod matmul;

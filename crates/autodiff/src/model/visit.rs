@@ -11,6 +11,8 @@ pub struct Field {
     pub owner: &'static str,
     /// The field as the source spells it.
     pub ident: &'static str,
+    /// The full name of the module.
+    pub module: String,
     /// The full name of what the field holds.
     pub path: String,
 }
@@ -19,6 +21,8 @@ pub struct Field {
 #[derive(Debug)]
 pub struct Walk<P, B, M> {
     path: String,
+    /// The length of `path` before the newest child.
+    parent: usize,
     /// The parameters.
     pub params: Vec<(String, P)>,
     /// The buffers.
@@ -36,7 +40,14 @@ pub type VisitorMut<'a> = Walk<&'a mut Param, &'a mut Buffer, &'a mut Mode>;
 
 impl<P, B, M> Default for Walk<P, B, M> {
     fn default() -> Self {
-        Self { path: String::new(), params: vec![], buffers: vec![], modes: vec![], fields: None }
+        Self {
+            path: String::new(),
+            parent: 0,
+            params: vec![],
+            buffers: vec![],
+            modes: vec![],
+            fields: None,
+        }
     }
 }
 
@@ -52,6 +63,7 @@ impl<P, B, M> Walk<P, B, M> {
         if self.path.len() == start {
             self.path.truncate(parent);
         }
+        self.parent = parent;
         walk(self);
         self.path.truncate(parent);
     }
@@ -60,7 +72,8 @@ impl<P, B, M> Walk<P, B, M> {
     pub fn field<Owner: ?Sized>(&mut self, ident: &'static str) {
         if let Some(fields) = &mut self.fields {
             let owner = std::any::type_name::<Owner>();
-            fields.push(Field { owner, ident, path: self.path.clone() });
+            let module = self.path[..self.parent].to_owned();
+            fields.push(Field { owner, ident, module, path: self.path.clone() });
         }
     }
 

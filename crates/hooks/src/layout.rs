@@ -16,13 +16,6 @@ pub(crate) fn is_within(name: &str, module: &str) -> bool {
 /// Every field of every module in a model.
 pub(crate) struct Layout(Vec<Field>);
 
-/// A module, and its field that leads to some parameter.
-pub(crate) struct Holder<'a> {
-    /// The module's dotted name.
-    pub module: &'a str,
-    pub field: &'a Field,
-}
-
 impl Layout {
     pub fn new(model: &(impl Params + ?Sized)) -> Self {
         let mut visitor = Visitor::default();
@@ -31,16 +24,15 @@ impl Layout {
         Self(visitor.fields.unwrap_or_default())
     }
 
-    /// The modules that hold a parameter, outermost first.
-    pub fn holders(&self, param: &str) -> Vec<Holder<'_>> {
-        let mut outer = "";
-        let fields = self.0.iter().filter(|field| is_within(param, &field.path));
-        let holders = fields.map(|field| {
-            // A flattened field adds nothing to the name.
-            let flattened = std::mem::replace(&mut outer, &field.path) == field.path;
-            let module = if flattened { outer } else { ancestors(outer).nth(1).unwrap_or("") };
-            Holder { module, field }
-        });
-        holders.collect()
+    /// The fields that lead to a parameter, outermost first.
+    pub fn fields_to(&self, param: &str) -> Vec<&Field> {
+        let around: Vec<&Field> = self.0.iter().filter(|f| is_within(param, &f.path)).collect();
+        // A flattened field has its module's own path, so it seems to hold its siblings too.
+        let is_sibling = |field: &Field| {
+            let mut own =
+                around.iter().filter(|f| (&f.module, f.owner) == (&field.module, field.owner));
+            own.any(|other| other.path.len() > field.path.len())
+        };
+        around.iter().copied().filter(|field| !is_sibling(field)).collect()
     }
 }

@@ -1,4 +1,5 @@
-//! Seeing and changing gradients: hooks, a report of the missing ones, and a picture of the order.
+//! Seeing and changing gradients: hooks, a report of the missing ones, a picture of the order and
+//! a search for NaNs.
 //!
 //! # Invariants
 //! - This crate knows nothing of optimizers or transports. Hooks wrap a sink, so a pass without
@@ -11,6 +12,7 @@ mod at;
 mod dot;
 mod hooked;
 mod layout;
+mod non_finite;
 mod report;
 mod set;
 mod stock;
@@ -19,9 +21,10 @@ mod windows;
 pub use at::At;
 pub use dot::dot;
 pub use hooked::{Hookable, Hooked};
+pub use non_finite::{Fault, NonFinite, find_non_finite};
 pub use report::{Entry, OpSite, Reason, Report};
 pub use set::{HookResult, Hooks};
-pub use stock::{Norms, reverse, scale};
+pub use stock::{Norms, clamp, reverse, scale};
 pub use windows::windows;
 
 /// What `gradwright::prelude` takes from this crate.

@@ -2,7 +2,15 @@
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use gradwright_autodiff::__private::tensor::gram::gram;
 use gradwright_autodiff::Tensor;
+
+/// A hook that limits each element to `min..=max`.
+#[track_caller]
+pub fn clamp(min: f64, max: f64) -> impl Fn(&str, &Tensor) -> Tensor + Copy {
+    assert!(min <= max, "hooks::clamp: needs min <= max, not {min} and {max}");
+    move |_, grad| grad.clamp(min, max)
+}
 
 /// A hook that multiplies the gradient by `factor`.
 #[track_caller]
@@ -59,5 +67,5 @@ impl Norms {
 
 /// The L2 norm. It is summed in `f64`, where the square of an exploding `f32` still fits.
 pub(crate) fn norm(x: &Tensor) -> f64 {
-    x.to_vec::<f64>().iter().fold(0.0, |sum, value| sum + value * value).sqrt()
+    gram(&[x])[0].sqrt()
 }

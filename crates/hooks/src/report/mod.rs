@@ -4,7 +4,7 @@ mod reasons;
 
 use std::fmt;
 
-use gradwright_autodiff::__private::{OpInfo, ParamIndex, unknown_name};
+use gradwright_autodiff::__private::{Collect, OpInfo, ParamIndex, unknown_name};
 use gradwright_autodiff::{Grads, Params, Pass};
 
 use crate::layout::Layout;
@@ -93,7 +93,7 @@ impl Report {
     /// Adds the norm of each gradient in `grads`. Call it after the backward and before the step.
     #[track_caller]
     pub fn with_norms(mut self, grads: &Grads) -> Self {
-        let index = gradwright_autodiff::__private::Collect::index(grads);
+        let index = grads.index();
         let mut shared = self.0.is_empty();
         for entry in &mut self.0 {
             let slot = index.slot_of(entry.id);

@@ -6,7 +6,7 @@ use gradwright_autodiff::__private::{Field, OpInfo, Source, Trace};
 use gradwright_autodiff::Param;
 
 use super::{OpSite, Reason};
-use crate::layout::{Holder, Layout, is_within};
+use crate::layout::{Layout, is_within};
 
 /// Ops that return values and indices. Where the values go unused, they act as a cut.
 const WITH_INDICES: [&str; 4] = ["max", "min", "topk", "bottomk"];
@@ -92,10 +92,10 @@ impl<'a> Analysis<'a> {
     /// A sweep tells which types' methods ran, and not on which instance. So this starts at the
     /// innermost module known to have run, and goes inwards only through fields that were called.
     fn untaken_branch(&self, name: &str) -> Option<Reason> {
-        let holders = self.layout.holders(name);
-        let start = holders.iter().rposition(|holder| self.has_run(holder)).unwrap_or(0);
+        let fields = self.layout.fields_to(name);
+        let start = fields.iter().rposition(|field| self.owner_ran(field)).unwrap_or(0);
         let mut reason = None;
-        for Holder { field, .. } in &holders[start..] {
+        for field in &fields[start..] {
             reason = self.conditional_read(field).or(reason);
             if !self.was_called(field) {
                 break;
@@ -104,9 +104,9 @@ impl<'a> Analysis<'a> {
         reason
     }
 
-    fn has_run(&self, holder: &Holder<'_>) -> bool {
-        self.trace.functions.iter().any(|(_, owner)| *owner == holder.field.owner)
-            && self.read.iter().any(|name| is_within(name, holder.module))
+    fn owner_ran(&self, field: &Field) -> bool {
+        self.trace.functions.iter().any(|(_, owner)| *owner == field.owner)
+            && self.read.iter().any(|name| is_within(name, &field.module))
     }
 
     fn was_called(&self, field: &Field) -> bool {

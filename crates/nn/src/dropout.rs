@@ -1,1 +1,46 @@
 //! Dropout.
+
+use gradwright::{DType, Layer, Mode, Module, Tensor, graph};
+
+/// In training, zeroes each element with probability `p` and divides the others by `1 − p`.
+/// Otherwise it returns its input, and draws nothing.
+#[derive(Module, Clone, Debug)]
+pub struct Dropout {
+    p: f64,
+    mode: Mode,
+}
+
+impl Dropout {
+    /// Drops with the probability `p`, from 0 to 1.
+    #[track_caller]
+    pub fn new(p: f64) -> Self {
+        assert!((0.0..=1.0).contains(&p), "Dropout: the probability {p} is outside 0..=1");
+        Self { p, mode: Mode::default() }
+    }
+
+    /// Whether a call now would drop anything.
+    pub(crate) fn is_active(&self) -> bool {
+        self.p > 0.0 && self.mode.is_training()
+    }
+
+    /// 0 for a dropped element, and `1/(1 − p)` for a kept one.
+    fn factors(&self, shape: &[usize], dtype: DType) -> Tensor {
+        if self.p == 1.0 {
+            return Tensor::full(shape, 0.0, dtype);
+        }
+        Tensor::rand(shape).ge(self.p).to_dtype(dtype) / (1.0 - self.p)
+    }
+}
+
+#[graph]
+impl Layer for Dropout {
+    type In = Tensor;
+    type Output = Tensor;
+
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let dtype = x.dtype();
+        assert!(dtype.is_float(), "Dropout: needs f32 or f64, not {dtype} {:?}", x.shape());
+        if self.is_active() { x * self.factors(x.shape(), dtype) } else { x.clone() }
+    }
+}

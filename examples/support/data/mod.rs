@@ -1,1 +1,72 @@
-//! Image data sets.
+//! Labelled images: the embedded digits, MNIST-style folders, and pairs of overlaid images.
+
+mod folder;
+
+use gradwright::prelude::*;
+
+pub use folder::idx_folder;
+
+/// Any error, with a message of one line.
+pub type Failure = Box<dyn std::error::Error>;
+
+/// Images with one or more labels each.
+#[derive(Clone, Debug)]
+pub struct Dataset {
+    /// `[N, 1, H, W]`, from 0 to 1.
+    pub images: Tensor,
+    /// One `i64` tensor `[N]` for each task.
+    pub labels: Vec<Tensor>,
+}
+
+/// Samples to train on, and others to test on.
+#[derive(Clone, Debug)]
+pub struct Split {
+    /// The training samples.
+    pub train: Dataset,
+    /// The held-out samples.
+    pub test: Dataset,
+}
+
+impl Dataset {
+    /// The number of samples.
+    pub fn len(&self) -> usize {
+        self.images.size(0)
+    }
+
+    /// Whether there are no samples.
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The height and width of an image.
+    pub fn image_size(&self) -> [usize; 2] {
+        [self.images.size(2), self.images.size(3)]
+    }
+}
+
+impl Split {
+    /// One more than the largest label.
+    pub fn classes(&self) -> usize {
+        let labels = self.train.labels.iter().chain(&self.test.labels);
+        labels.flat_map(Tensor::to_vec::<i64>).max().map_or(0, |largest| largest as usize + 1)
+    }
+}
+
+/// 1,797 handwritten 8×8 digits, of which every fifth is held out. See `examples/data/README.md`.
+pub fn digits() -> Split {
+    let rows = include_str!("../../data/digits.csv").lines().skip(1).enumerate();
+    let part = |held_out: bool| {
+        let (mut pixels, mut labels) = (Vec::new(), Vec::new());
+        for (_, row) in rows.clone().filter(|(number, _)| (number % 5 == 4) == held_out) {
+            let mut cells = row.split(',').map(|cell| cell.parse::<u8>().expect("a small number"));
+            pixels.extend(cells.by_ref().take(64).map(|ink| f32::from(ink) / 16.0));
+            labels.extend(cells.map(i64::from));
+        }
+        let count = labels.len();
+        Dataset {
+            images: Tensor::from_vec(pixels, [count, 1, 8, 8]),
+            labels: vec![Tensor::from_vec(labels, [count])],
+        }
+    };
+    Split { train: part(false), test: part(true) }
+}

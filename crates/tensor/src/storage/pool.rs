@@ -153,3 +153,70 @@ impl Pool {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MEGABYTE_WORDS: usize = 1 << 17;
+
+    fn idle_bytes() -> usize {
+        POOL.with_borrow(|pool| pool.idle)
+    }
+
+    #[test]
+    fn a_class_wastes_at_most_an_eighth() {
+        for words in SMALLEST_WORDS..5000 {
+            let (class, size) = size_class(words);
+            assert!((words..=words + words / 8).contains(&size));
+            assert_eq!([size, size + 1].map(|size| size_class(size).0), [class, class + 1]);
+        }
+    }
+
+    #[test]
+    fn a_repeated_step_takes_no_new_buffer() {
+        // A new buffer is zeroed, so the mark shows reuse.
+        let step = || {
+            let buffers = [3, 1, 8, 3].map(|size| Buffer::new(size * MEGABYTE_WORDS));
+            buffers.map(|mut buffer| std::mem::replace(&mut buffer.words[0], 1))
+        };
+        assert_eq!([step(), step()], [[0; 4], [1; 4]]);
+    }
+
+    #[test]
+    fn changing_batch_sizes_stay_near_the_largest() {
+        for step in 0..10_000 {
+            let batch = 1 + step * 37 % 128;
+            drop([1, 4, 4, 16].map(|width| Buffer::new(batch * width * 1024)));
+            let largest_step = 8 * 128 * 25 * 1024;
+            assert!(idle_bytes() <= 2 * largest_step + SLACK_BYTES, "at step {step}");
+        }
+    }
+
+    #[test]
+    fn a_size_that_is_no_longer_used_is_freed() {
+        drop(Buffer::new(MEGABYTE_WORDS));
+        (0..2 * STALE_AFTER).for_each(|_| drop(Buffer::new(SMALLEST_WORDS)));
+        assert_eq!(idle_bytes(), 8 * SMALLEST_WORDS);
+    }
+
+    #[test]
+    fn a_buffer_from_another_thread_is_not_kept() {
+        let buffer = Buffer::new(MEGABYTE_WORDS);
+        let consumer = std::thread::spawn(move || (drop(buffer), idle_bytes()).1);
+        assert_eq!(consumer.join().unwrap(), 0);
+        assert_eq!(POOL.with_borrow(|pool| pool.lent.load(Relaxed)), 0);
+    }
+
+    #[test]
+    fn the_limit_and_trimming_free_idle_buffers() {
+        set_pool_limit(2 << 20);
+        drop([MEGABYTE_WORDS; 3].map(Buffer::new));
+        assert_eq!(idle_bytes(), 2 << 20);
+        trim_pool();
+        assert_eq!(idle_bytes(), 0);
+        set_pool_limit(0);
+        drop(Buffer::new(1));
+        assert_eq!(idle_bytes(), 0);
+    }
+}

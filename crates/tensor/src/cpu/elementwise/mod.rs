@@ -15,3 +15,46 @@ pub(crate) use binary::{add_scaled, assign, binary};
 pub(crate) use masks::{Comparison, choose, compare};
 pub(crate) use unary::unary;
 pub use unary::{Unary, unary_backward};
+
+#[cfg(test)]
+mod tests {
+    use super::{Binary, Unary, binary_backward, unary_backward};
+    use crate::internal::{add_scaled, scale_in_place};
+    use crate::{DType, Tensor};
+
+    #[test]
+    fn results_and_gradients_stay_channels_last() {
+        let x = Tensor::randn([2, 5, 7, 3]).permute([0, 3, 1, 2]);
+        let (bias, row_major) = (Tensor::randn([3, 1, 1]), Tensor::randn([2, 3, 5, 7]));
+        let results = [
+            x.relu(),
+            &bias + &x,
+            &x * &row_major,
+            x.gt(0).choose(&x, 0),
+            x.to_dtype(DType::F64),
+            x.zeros_like(),
+            unary_backward(Unary::Relu, &x, &row_major),
+            binary_backward(Binary::Maximum, 0, &x, &bias, &row_major),
+        ];
+        for result in results {
+            assert_eq!(result.layout.strides, x.layout.strides);
+        }
+    }
+
+    #[test]
+    fn an_unshared_tensor_is_updated_where_it_lies() {
+        let mut x = Tensor::ones([4, 6]).transpose(0, 1);
+        let address = x.data::<f32>().as_ptr();
+        // Each step is compared, because a freed buffer could come back from the pool.
+        let steps: [fn(&mut Tensor); 3] = [
+            |x| *x += Tensor::ones([4]),
+            |x| scale_in_place(x, 3.0),
+            |x| add_scaled(x, &Tensor::ones([6, 4]), 0.5),
+        ];
+        for step in steps {
+            step(&mut x);
+            assert_eq!(x.data::<f32>().as_ptr(), address);
+        }
+        assert_eq!(x.to_vec::<f32>(), [6.5; 24]);
+    }
+}

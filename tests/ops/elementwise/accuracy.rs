@@ -1,0 +1,105 @@
+//! The vectorised maths against the standard library and arithmetic.
+
+use std::f64::consts::{FRAC_2_SQRT_PI, PI, SQRT_2};
+use std::hint::black_box;
+
+use gradwright::__private::tensor::elementwise::math;
+use gradwright::prelude::*;
+
+use super::{gradients_of, vector};
+
+/// An even grid over `-limit..=limit`, and ever smaller values of both signs.
+fn grid(limit: f32) -> Vec<f32> {
+    let even = (-4000..=4000).map(|i| i as f32 / 4000.0 * limit);
+    even.chain((0..200).map(|i| (-0.7f32).powi(i))).collect()
+}
+
+/// By Simpson's rule, to about 1e-13.
+fn erf(x: f64) -> f64 {
+    let (steps, x) = (2000, x.clamp(-6.0, 6.0));
+    let weight = |i| if i % steps == 0 { 1.0 } else { f64::from(2 + 2 * (i % 2)) };
+    let step = x / f64::from(steps);
+    let sum: f64 = (0..=steps).map(|i| weight(i) * (-(f64::from(i) * step).powi(2)).exp()).sum();
+    FRAC_2_SQRT_PI * sum * step / 3.0
+}
+
+#[track_caller]
+fn assert_relative(name: &str, xs: &[f32], f: fn(f32) -> f32, exact: fn(f64) -> f64, limit: f64) {
+    for &x in xs {
+        let (got, exact) = (f64::from(f(x)), exact(x.into()));
+        assert!((got - exact).abs() <= limit * exact.abs(), "{name}({x}) is {exact}, not {got}");
+    }
+}
+
+#[test]
+fn the_scalar_functions_keep_their_stated_precision() {
+    assert_relative("exp", &grid(86.9), math::exp, f64::exp, 4e-7);
+    assert_relative("exp", &[88.0, 88.72], math::exp, f64::exp, 4e-7);
+    assert_relative("tanh", &grid(12.0), math::tanh, f64::tanh, 1e-6);
+    let sparse: Vec<f32> = grid(5.0).into_iter().step_by(7).collect();
+    assert_relative("erf", &sparse, math::erf, erf, 1e-6);
+    assert_eq!([-87.1, 88.73].map(math::exp), [0.0, f32::INFINITY]);
+    assert!([math::exp, math::tanh, math::erf].iter().all(|f| f(f32::NAN).is_nan()));
+}
+
+#[test]
+fn the_vector_path_gives_the_bits_of_the_portable_one() {
+    let xs = grid(95.0);
+    let x = Tensor::from_vec(xs.clone(), [xs.len()]);
+    assert_eq!(x.exp().to_vec::<f32>(), xs.iter().map(|&x| math::exp(x)).collect::<Vec<_>>());
+    assert_eq!(x.tanh().to_vec::<f32>(), xs.iter().map(|&x| math::tanh(x)).collect::<Vec<_>>());
+}
+
+#[test]
+fn activations_match_their_definitions() {
+    type Case = (fn(&Tensor) -> Tensor, fn(f64) -> f64);
+    let cases: [Case; 9] = [
+        (Tensor::sin, f64::sin),
+        (Tensor::cos, f64::cos),
+        (|x| (x.abs() + 0.5).log(), |x| (x.abs() + 0.5).ln()),
+        (Tensor::tanh, f64::tanh),
+        (Tensor::sigmoid, |x| 1.0 / (1.0 + (-x).exp())),
+        (Tensor::silu, |x| x / (1.0 + (-x).exp())),
+        (Tensor::gelu, |x| x / 2.0 * (1.0 + erf(x / SQRT_2))),
+        (Tensor::gelu_tanh, |x| {
+            x / 2.0 * (1.0 + ((2.0 / PI).sqrt() * (x + 0.044715 * x.powi(3))).tanh())
+        }),
+        (|x| x.softplus(2.0, 7.0), |x| if x > 3.5 { x } else { (2.0 * x).exp().ln_1p() / 2.0 }),
+    ];
+    let xs: Vec<f64> = (-288..=288).map(|i| f64::from(i) / 32.0).collect();
+    for (case, (op, exact)) in cases.into_iter().enumerate() {
+        for (dtype, limit) in [(DType::F32, 1e-6), (DType::F64, 1e-12)] {
+            for (&x, got) in xs.iter().zip(op(&vector(&xs, dtype)).to_vec::<f64>()) {
+                let exact = exact(x);
+                let close = (got - exact).abs() <= limit * (1.0 + exact.abs());
+                assert!(close, "case {case} in {dtype} at {x} is {exact}, not {got}");
+            }
+        }
+    }
+}
+
+#[test]
+fn f32_derivatives_follow_the_f64_ones() {
+    let xs: Vec<f64> = (-288..=288).map(|i| f64::from(i) / 32.0).collect();
+    let [single, double] = super::FLOATS.map(|dtype| {
+        let inputs = [(); 6].map(|()| Param::new(vector(&xs, dtype)));
+        let [a, b, c, d, e, f] = &inputs;
+        let pass = forward!(
+            a.gelu() + b.gelu_tanh() + c.silu() + d.tanh() + e.sigmoid() + f.softplus(1.0, 20.0)
+        );
+        gradients_of(&inputs, pass).map(|grad| grad.to_vec::<f64>()).concat()
+    });
+    assert!(single.iter().zip(double).all(|(single, double)| (single - double).abs() < 5e-6));
+}
+
+#[test]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
+fn kernels_flush_denormals_and_restore_the_callers_mode() {
+    gradwright::set_threads(2);
+    let smallest = Tensor::full([1 << 18], f32::MIN_POSITIVE.into(), DType::F32);
+    assert!((smallest * 0.5).to_vec::<f32>().iter().all(|value| value.to_bits() == 0));
+    let denormal = black_box(f32::MIN_POSITIVE) * black_box(0.5);
+    assert_ne!(denormal.to_bits(), 0);
+    let copied = Tensor::from_vec(vec![denormal; 4], [2, 2]).transpose(0, 1);
+    assert_eq!(copied.to_vec::<f64>(), [f64::from(denormal); 4]);
+}

@@ -62,6 +62,50 @@ impl Layout {
         }
     }
 
+    /// Undoes [`Self::permuted`].
+    pub fn unpermuted(&self, axes: &[usize]) -> Self {
+        let mut layout = self.clone();
+        for (from, &to) in axes.iter().enumerate() {
+            (layout.shape[to], layout.strides[to]) = (self.shape[from], self.strides[from]);
+        }
+        layout
+    }
+
+    /// The axes from the outermost in memory to the innermost. If some elements repeat, memory has
+    /// no such order, and the axes stay as they are.
+    pub fn memory_order(&self) -> Dims {
+        let mut order: Dims = (0..self.shape.len()).collect();
+        if !self.is_row_major() && !self.repeats_elements() {
+            order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
+        }
+        order
+    }
+
+    /// The same elements in row-major order under `shape`, if strides can express that.
+    pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
+        let mut layout = Self { offset: self.offset, ..Self::row_major(shape) };
+        if self.is_row_major() || self.numel() == 0 {
+            return Some(layout);
+        }
+        let mut old = self.shape.iter().zip(&self.strides).rev().filter(|(size, _)| **size > 1);
+        // What is left of the evenly spaced run that the new axes are being cut from.
+        let (mut left, mut stride) = (1, 1);
+        for (&size, slot) in shape.iter().zip(&mut layout.strides).rev() {
+            while left % size != 0 {
+                let (&next_size, &next_stride) = old.next()?;
+                if left == 1 {
+                    stride = next_stride;
+                } else if next_stride != stride * left {
+                    return None;
+                }
+                left *= next_size;
+            }
+            *slot = stride;
+            (left, stride) = (left / size, stride * size);
+        }
+        Some(layout)
+    }
+
     pub fn narrowed(&self, axis: usize, start: usize, length: usize) -> Self {
         let mut layout = self.clone();
         layout.shape[axis] = length;

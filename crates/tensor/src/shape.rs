@@ -130,6 +130,14 @@ pub fn resolve_axis(op: &str, axis: impl Axis, shape: &[usize]) -> usize {
     axis.rem_euclid(rank) as usize
 }
 
+/// The position that a new `axis` takes when it is inserted into `shape`.
+#[track_caller]
+pub(crate) fn resolve_new_axis(op: &str, axis: impl Axis, shape: &[usize]) -> usize {
+    let (axis, rank) = (axis.signed(), shape.len() as i64 + 1);
+    assert!((-rank..rank).contains(&axis), "{op}: shape {shape:?} has no place for an axis {axis}");
+    axis.rem_euclid(rank) as usize
+}
+
 /// The positions of `axes` in `shape`, in the order given.
 #[track_caller]
 pub fn resolve_axes(op: &str, axes: impl Axes, shape: &[usize]) -> Dims {

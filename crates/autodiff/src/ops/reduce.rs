@@ -1,26 +1,41 @@
 //! Rules for reductions.
 
-use gradwright_tensor::internal::{Dims, resolve_axes};
-use gradwright_tensor::{Axes, Tensor};
+use gradwright_tensor::internal::{
+    Dims, Tag, index, norm, reduce, resolve_axes, resolve_axis, set_tag, tag,
+};
+use gradwright_tensor::{Axes, Axis, Tensor};
 
 use super::Twins;
-use crate::runtime::op::{Op, Rule, record};
+use crate::runtime::inputs::Inputs;
+use crate::runtime::op::{First, Op, Rule, record, record_cut};
 use crate::runtime::samples::SampleRule;
 
-/// Records a reduction that dropped `axes` of `x`.
+/// Where the samples go when `axes` of `x` are reduced to give `y`.
+fn surviving(
+    x: &Tensor,
+    axes: &[usize],
+    y: &Tensor,
+) -> impl Fn(usize, usize) -> Option<usize> + use<> {
+    let (axes, dropped) = (Dims::from_slice(axes), y.rank() < x.rank());
+    move |_, axis| {
+        let gone_before = axes.iter().filter(|&&gone| dropped && gone < axis).count();
+        (!axes.contains(&axis)).then_some(axis - gone_before)
+    }
+}
+
+/// Records `y` as a reduction of `x`. The rule is also given the reduced axes.
 #[track_caller]
 fn reduction<S>(
     name: &'static str,
     x: &Tensor,
-    axes: &[usize],
     y: Tensor,
+    axes: impl Axes,
     saved: S,
-    rule: Rule<S>,
-) -> (Tensor, Op<S>) {
-    let kept = |_, axis| {
-        (!axes.contains(&axis)).then(|| axis - axes.iter().filter(|&&gone| gone < axis).count())
-    };
-    record(name, &[x], y, SampleRule::Axis(&kept), saved, rule)
+    rule: Rule<(Dims, S)>,
+) -> (Tensor, Op<(Dims, S)>) {
+    let axes = resolve_axes(name, axes, x.shape());
+    let samples = surviving(x, &axes, &y);
+    record(name, &[x], y, SampleRule::Axis(&samples), (axes, saved), rule)
 }
 
 /// `reduced` repeated along the `axes` that it lost from `shape`.
@@ -30,12 +45,38 @@ fn spread(reduced: &Tensor, axes: &[usize], shape: &[usize]) -> Tensor {
     reduced.reshape(kept).expand(shape)
 }
 
+/// `slopes` holds the derivative of each result by each of its terms.
+fn give_by_slopes(to: &mut Inputs<'_, '_>, axes: &[usize], slopes: &Tensor) {
+    to.give(0, |grad| slopes * spread(grad, axes, slopes.shape()));
+}
+
+/// The axis and the positions that `topk` or `bottomk` chose.
+type Ranked = First<(usize, Tensor)>;
+
+#[track_caller]
+fn ranked(
+    name: &'static str,
+    x: &Tensor,
+    axis: i64,
+    y: (Tensor, Tensor),
+) -> ((Tensor, Tensor), Ranked) {
+    let (axis, (values, positions)) = (resolve_axis(name, axis, x.shape()), y);
+    let others = |_, other| (other != axis).then_some(other);
+    let saved = (axis, positions.clone());
+    let (values, op) =
+        record(name, &[x], values, SampleRule::Axis(&others), saved, |(axis, at), to| {
+            let shape = to.shape(0);
+            to.give(0, |grad| index::gather_gradient(grad, *axis, at, shape));
+        });
+    let positions = tag_beside(positions, &values);
+    ((values, positions), First(op))
+}
+
 impl Twins<'_> {
     /// Each summand gets the gradient of its sum.
     #[track_caller]
-    pub fn __graph_sum(self, axes: impl Axes) -> (Tensor, Op<Dims>) {
-        let (x, axes) = (self.0, resolve_axes("sum", axes, self.0.shape()));
-        reduction("sum", x, &axes, x.sum(&axes[..]), axes.clone(), |axes, to| {
+    pub fn __graph_sum(self, axes: impl Axes) -> (Tensor, Op<(Dims, ())>) {
+        reduction("sum", self.0, self.0.sum(&axes), axes, (), |(axes, ()), to| {
             let shape = to.shape(0);
             to.give(0, |grad| spread(grad, axes, shape));
         })
@@ -43,12 +84,81 @@ impl Twins<'_> {
 
     /// As for `sum`, divided by the number of terms.
     #[track_caller]
-    pub fn __graph_mean(self, axes: impl Axes) -> (Tensor, Op<Dims>) {
-        let (x, axes) = (self.0, resolve_axes("mean", axes, self.0.shape()));
-        reduction("mean", x, &axes, x.mean(&axes[..]), axes.clone(), |axes, to| {
+    pub fn __graph_mean(self, axes: impl Axes) -> (Tensor, Op<(Dims, ())>) {
+        reduction("mean", self.0, self.0.mean(&axes), axes, (), |(axes, ()), to| {
             let shape = to.shape(0);
             let terms: usize = axes.iter().map(|&axis| shape[axis]).product();
             to.give(0, |grad| spread(&(grad / terms), axes, shape));
         })
     }
+
+    /// The derivative is `2·(x - mean) / (n - correction)`, and NaN where the value is.
+    #[track_caller]
+    pub fn __graph_var(
+        self,
+        axes: impl Axes,
+        correction: usize,
+    ) -> (Tensor, Op<(Dims, (Tensor, usize))>) {
+        let (x, y) = (self.0, self.0.var(&axes, correction));
+        reduction("var", x, y, axes, (x.clone(), correction), |(axes, (x, correction)), to| {
+            give_by_slopes(to, axes, &reduce::variance_slopes(x, axes, *correction));
+        })
+    }
+
+    /// The derivative is the softmax, and so NaN over a row of only −∞.
+    #[track_caller]
+    pub fn __graph_logsumexp(self, axes: impl Axes) -> (Tensor, Op<(Dims, Tensor)>) {
+        let (x, y) = (self.0, self.0.logsumexp(&axes));
+        reduction("logsumexp", x, y, axes, x.clone(), |(axes, x), to| {
+            give_by_slopes(to, axes, &norm::softmax(x, axes));
+        })
+    }
+
+    /// Tied maxima, −∞ included, share the gradient equally.
+    #[track_caller]
+    pub fn __graph_amax(self, axes: impl Axes) -> (Tensor, Op<(Dims, Tensor)>) {
+        let (x, y) = (self.0, self.0.amax(&axes));
+        reduction("amax", x, y, axes, x.clone(), |(axes, x), to| {
+            give_by_slopes(to, axes, &reduce::max_shares(x, axes));
+        })
+    }
+
+    /// The first of tied maxima takes the whole gradient.
+    #[track_caller]
+    pub fn __graph_max(self, axes: impl Axes) -> ((Tensor, Tensor), First<(Dims, Tensor)>) {
+        let (x, (values, positions)) = (self.0, self.0.max(&axes));
+        let (values, op) =
+            reduction("max", x, values, axes, positions.clone(), |(axes, at), to| {
+                let shape = to.shape(0);
+                to.give(0, |grad| reduce::first_max_gradient(grad, at, shape, axes));
+            });
+        let positions = tag_beside(positions, &values);
+        ((values, positions), First(op))
+    }
+
+    /// Cuts the gradient.
+    #[track_caller]
+    pub fn __graph_argmax(self, axes: impl Axes) -> (Tensor, Op<()>) {
+        let (x, y) = (self.0, self.0.argmax(&axes));
+        let samples = surviving(x, &resolve_axes("argmax", axes, x.shape()), &y);
+        record_cut("argmax", &[x], y, SampleRule::Axis(&samples))
+    }
+
+    /// The chosen values take the gradient, and the others 0.
+    #[track_caller]
+    pub fn __graph_topk(self, k: usize, axis: impl Axis) -> ((Tensor, Tensor), Ranked) {
+        ranked("topk", self.0, axis.signed(), self.0.topk(k, axis))
+    }
+
+    /// As for `topk`.
+    #[track_caller]
+    pub fn __graph_bottomk(self, k: usize, axis: impl Axis) -> ((Tensor, Tensor), Ranked) {
+        ranked("bottomk", self.0, axis.signed(), self.0.bottomk(k, axis))
+    }
+}
+
+/// `positions` as a constant that holds its samples where `values` does.
+fn tag_beside(mut positions: Tensor, values: &Tensor) -> Tensor {
+    set_tag(&mut positions, Tag { samples: tag(values).samples, ..Tag::default() });
+    positions
 }

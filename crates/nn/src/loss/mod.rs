@@ -1,13 +1,34 @@
-//! Losses.
+//! Losses. Each has a function that takes the mean, and a struct for its options.
+//!
+//! None broadcasts its target: `[n]` against `[n, 1]` would silently compare every pair.
 
+mod binary;
+mod multiclass;
+mod regression;
+
+pub use binary::*;
+pub use gradwright::Reduction;
 use gradwright::{Tensor, graph};
+pub use multiclass::*;
+pub use regression::*;
 
-/// The mean squared error over all elements.
+#[track_caller]
+fn expect_alike(op: &str, prediction: &Tensor, target: &Tensor) {
+    let (a, b) = (prediction.shape(), target.shape());
+    assert!(a == b, "{op}: prediction {a:?} and target {b:?} differ in shape");
+    let (a, b) = (prediction.dtype(), target.dtype());
+    assert!(
+        a == b && a.is_float(),
+        "{op}: prediction and target must both be f32 or both f64, not {a} and {b}"
+    );
+}
+
 #[graph]
 #[track_caller]
-pub fn mse(prediction: &Tensor, target: &Tensor) -> Tensor {
-    let (a, b) = (prediction.shape(), target.shape());
-    assert!(a == b, "mse: prediction {a:?} and target {b:?} differ in shape");
-    let error = prediction - target;
-    (&error * &error).mean(..)
+fn reduce(terms: Tensor, reduction: Reduction) -> Tensor {
+    match reduction {
+        Reduction::Mean => terms.mean(..),
+        Reduction::Sum => terms.sum(..),
+        _ => terms,
+    }
 }

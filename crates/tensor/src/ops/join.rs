@@ -2,7 +2,7 @@
 
 use std::borrow::Borrow;
 
-use crate::shape::{Axis, Dims, resolve_axis};
+use crate::shape::{Axis, Dims, resolve_axis, resolve_new_axis};
 use crate::{Tensor, cpu};
 
 /// Joins tensors end to end along an axis.
@@ -27,7 +27,41 @@ fn join(parts: &[&Tensor], axis: i64) -> Tensor {
     cpu::copy::cat(parts, axis, &shape).derived_from(parts)
 }
 
+/// Joins tensors of one shape along a new axis, which is `axis` of the result.
+#[track_caller]
+pub fn stack<T: Borrow<Tensor>>(parts: &[T], axis: impl Axis) -> Tensor {
+    let parts: Vec<&Tensor> = parts.iter().map(Borrow::borrow).collect();
+    join_on_new_axis(&parts, axis.signed())
+}
+
+#[track_caller]
+fn join_on_new_axis(parts: &[&Tensor], axis: i64) -> Tensor {
+    let Some(first) = parts.first() else { panic!("stack: needs at least one tensor") };
+    let axis = resolve_new_axis("stack", axis, first.shape());
+    let mut slices = Vec::with_capacity(parts.len());
+    for part in parts {
+        first.expect_same_dtype("stack", part);
+        let (a, b) = (first.shape(), part.shape());
+        assert!(a == b, "stack: shapes {a:?} and {b:?} differ");
+        slices.push(part.unsqueeze(axis));
+    }
+    cat(&slices, axis)
+}
+
 impl Tensor {
+    /// An axis lengthened by `before` and `after` positions that hold `value`.
+    #[track_caller]
+    pub fn pad(&self, axis: impl Axis, before: usize, after: usize, value: f64) -> Tensor {
+        let axis = resolve_axis("pad", axis, self.shape());
+        let filler = Tensor::full([], value, self.dtype());
+        let [before, after] = [before, after].map(|length| {
+            let mut shape = Dims::from_slice(self.shape());
+            shape[axis] = length;
+            filler.expand(shape)
+        });
+        join(&[&before, self, &after], axis as i64)
+    }
+
     /// Cuts an axis into pieces of `size`; the last may be shorter. Nothing is copied.
     #[track_caller]
     pub fn split(&self, size: usize, axis: impl Axis) -> Vec<Tensor> {

@@ -1,27 +1,128 @@
 //! Reductions over axes.
 
-use crate::shape::{Axes, Dims, resolve_axes};
+use crate::shape::{Axes, Axis, Dims, resolve_axes, resolve_axis};
 use crate::{Tensor, cpu};
 
-impl Tensor {
-    /// The sum over `axes`, which are dropped. `x.sum(..)` sums everything.
+/// The axes of one reduction of `x`, checked.
+struct Reduced<'a> {
+    x: &'a Tensor,
+    axes: Dims,
+    kept: bool,
+}
+
+impl<'a> Reduced<'a> {
     #[track_caller]
-    pub fn sum(&self, axes: impl Axes) -> Tensor {
-        self.expect_float("sum");
-        let axes = resolve_axes("sum", axes, self.shape());
-        let sizes = || self.shape().iter().copied().enumerate();
-        let kept: Dims =
-            sizes().map(|(i, size)| if axes.contains(&i) { 1 } else { size }).collect();
-        let dropped: Dims = sizes().filter(|(i, _)| !axes.contains(i)).map(|(_, n)| n).collect();
-        cpu::reduce::sum_to(self, &kept).reshape(dropped).derived_from(&[self])
+    fn new(op: &str, x: &'a Tensor, axes: impl Axes) -> Self {
+        Self { x, kept: axes.are_kept(), axes: resolve_axes(op, axes, x.shape()) }
     }
 
-    /// The mean over `axes`, which are dropped. `x.mean(..)` averages everything.
+    /// Tags a result that has one element for each reduced set, and gives it its shape.
+    #[track_caller]
+    fn finish(&self, result: Tensor) -> Tensor {
+        result.reshape(self.shape(self.kept)).derived_from(&[self.x])
+    }
+
+    fn shape(&self, kept: bool) -> Dims {
+        let sizes = self.x.shape().iter().enumerate();
+        let size =
+            |(axis, &size)| if self.axes.contains(&axis) { kept.then_some(1) } else { Some(size) };
+        sizes.filter_map(size).collect()
+    }
+
+    fn terms(&self) -> usize {
+        self.axes.iter().map(|&axis| self.x.shape()[axis]).product()
+    }
+
+    fn sum(&self) -> Tensor {
+        if self.x.dtype().is_float() {
+            cpu::reduce::sum_to(self.x, &self.shape(true))
+        } else {
+            cpu::reduce::sum_integers(self.x, &self.axes)
+        }
+    }
+
+    #[track_caller]
+    fn max(&self, op: &str) -> (Tensor, Tensor) {
+        let (axes, shape) = (&self.axes, self.x.shape());
+        assert!(self.terms() > 0, "{op}: axes {axes:?} of shape {shape:?} hold no values");
+        let (values, positions) = cpu::reduce::first_max(self.x, axes);
+        (self.finish(values), self.finish(positions))
+    }
+}
+
+/// Reductions drop their axes, unless those are wrapped in [`Keep`](crate::Keep). `..` stands for
+/// all axes.
+impl Tensor {
+    /// The sum over `axes`; 0 if they are empty. Integers and booleans sum to `I64`.
+    #[track_caller]
+    pub fn sum(&self, axes: impl Axes) -> Tensor {
+        let reduced = Reduced::new("sum", self, axes);
+        reduced.finish(reduced.sum())
+    }
+
+    /// The mean over `axes`; NaN if they are empty.
     #[track_caller]
     pub fn mean(&self, axes: impl Axes) -> Tensor {
         self.expect_float("mean");
-        let axes = resolve_axes("mean", axes, self.shape());
-        self.sum(&axes[..]) / axes.iter().map(|&axis| self.shape()[axis]).product::<usize>()
+        let reduced = Reduced::new("mean", self, axes);
+        reduced.finish(reduced.sum() / reduced.terms())
+    }
+
+    /// `Σ (x - mean)² / (n - correction)` over `axes`; NaN unless `n` exceeds `correction`.
+    #[track_caller]
+    pub fn var(&self, axes: impl Axes, correction: usize) -> Tensor {
+        self.expect_float("var");
+        let reduced = Reduced::new("var", self, axes);
+        reduced.finish(cpu::reduce::variance(self, &reduced.axes, correction))
+    }
+
+    /// `ln Σ exp(x)` over `axes`, without overflow; −∞ if they are empty.
+    #[track_caller]
+    pub fn logsumexp(&self, axes: impl Axes) -> Tensor {
+        self.expect_float("logsumexp");
+        let reduced = Reduced::new("logsumexp", self, axes);
+        reduced.finish(cpu::norm::logsumexp(self, &reduced.axes))
+    }
+
+    /// The maximum over `axes`; NaN if any value is. Tied maxima share the gradient equally.
+    #[track_caller]
+    pub fn amax(&self, axes: impl Axes) -> Tensor {
+        Reduced::new("amax", self, axes).max("amax").0
+    }
+
+    /// The maximum over `axes`, and its [`argmax`](Self::argmax), which alone takes the gradient.
+    #[track_caller]
+    pub fn max(&self, axes: impl Axes) -> (Tensor, Tensor) {
+        Reduced::new("max", self, axes).max("max")
+    }
+
+    /// The position of the first maximum, or of the first NaN. Over several axes, it counts through
+    /// them in row-major order.
+    #[track_caller]
+    pub fn argmax(&self, axes: impl Axes) -> Tensor {
+        Reduced::new("argmax", self, axes).max("argmax").1
+    }
+
+    /// The `k` largest values along `axis`, largest first, and their positions. NaN counts as the
+    /// largest, and tied values keep their order.
+    #[track_caller]
+    pub fn topk(&self, k: usize, axis: impl Axis) -> (Tensor, Tensor) {
+        self.ranked("topk", k, axis.signed(), true)
+    }
+
+    /// Like [`topk`](Self::topk) for the `k` smallest values, smallest first.
+    #[track_caller]
+    pub fn bottomk(&self, k: usize, axis: impl Axis) -> (Tensor, Tensor) {
+        self.ranked("bottomk", k, axis.signed(), false)
+    }
+
+    #[track_caller]
+    fn ranked(&self, op: &str, k: usize, axis: i64, largest: bool) -> (Tensor, Tensor) {
+        let shape = self.shape();
+        let axis = resolve_axis(op, axis, shape);
+        assert!(k <= shape[axis], "{op}: axis {axis} of shape {shape:?} has fewer than {k} values");
+        let (values, positions) = cpu::reduce::ranked(self, k, axis, largest);
+        (values.derived_from(&[self]), positions.derived_from(&[self]))
     }
 }
 

@@ -1,18 +1,64 @@
 //! Ops that rearrange a tensor, without copying where its strides allow.
 
 use crate::layout::Layout;
-use crate::shape::{Axes, Axis, Dims, Shape, resolve_axes, resolve_axis};
+use crate::shape::{Axes, Axis, Dims, Shape, resolve_axes, resolve_axis, resolve_new_axis};
 use crate::{Tensor, cpu};
 
 impl Tensor {
-    /// The same elements, in row-major order, under another shape.
+    /// The same elements, in row-major order, under another shape. They are copied only if the
+    /// strides cannot express it.
     #[track_caller]
     pub fn reshape(&self, shape: impl Shape) -> Tensor {
         let (from, to) = (self.shape(), shape.sizes());
         let layout = Layout::row_major(to);
         assert!(layout.numel() == self.numel(), "reshape: shape {from:?} does not fit {to:?}");
-        let packed = cpu::copy::packed_as(self, self.dtype());
-        packed.view(Layout { offset: packed.layout.offset, ..layout }).derived_from(&[self])
+        match self.layout.reshaped(to) {
+            Some(layout) => self.view(layout),
+            None => cpu::copy::row_major(self).view(layout),
+        }
+        .derived_from(&[self])
+    }
+
+    /// The axes from `from_axis` on, merged into one.
+    #[track_caller]
+    pub fn flatten(&self, from_axis: impl Axis) -> Tensor {
+        let sizes = if self.rank() == 0 { &[1] } else { self.shape() };
+        let (kept, merged) = sizes.split_at(resolve_axis("flatten", from_axis, sizes));
+        self.reshape(kept.iter().copied().chain([merged.iter().product()]).collect::<Dims>())
+    }
+
+    /// Without an axis, whose size must be 1.
+    #[track_caller]
+    pub fn squeeze(&self, axis: impl Axis) -> Tensor {
+        let shape = self.shape();
+        let axis = resolve_axis("squeeze", axis, shape);
+        assert!(shape[axis] == 1, "squeeze: axis {axis} of shape {shape:?} does not have size 1");
+        self.select(axis, 0)
+    }
+
+    /// With a new axis of size 1, which is `axis` of the result.
+    #[track_caller]
+    pub fn unsqueeze(&self, axis: impl Axis) -> Tensor {
+        let mut shape = Dims::from_slice(self.shape());
+        shape.insert(resolve_new_axis("unsqueeze", axis, self.shape()), 1);
+        self.reshape(shape)
+    }
+
+    /// The slice at one position of an axis, without that axis. A negative position counts from the
+    /// end.
+    #[track_caller]
+    pub fn select(&self, axis: impl Axis, position: impl Axis) -> Tensor {
+        let shape = self.shape();
+        let axis = resolve_axis("select", axis, shape);
+        let (position, size) = (position.signed(), shape[axis] as i64);
+        assert!(
+            (-size..size).contains(&position),
+            "select: position {position} is out of range 0..{size} on axis {axis} of {shape:?}"
+        );
+        let mut layout = self.layout.narrowed(axis, position.rem_euclid(size) as usize, 1);
+        layout.shape.remove(axis);
+        layout.strides.remove(axis);
+        self.view(layout).derived_from(&[self])
     }
 
     /// The tensor broadcast to `shape`.

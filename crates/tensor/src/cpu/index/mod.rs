@@ -1,1 +1,139 @@
-//! Kernels that read or write by index.
+//! Reading and adding at integer positions, all of which are already checked.
+
+use super::copy::{filled, packed_as};
+use super::reduce::rows::{row, share, values};
+use super::strided::for_each_run;
+use crate::dtype::{Raw, with_float, with_raw};
+use crate::shape::Dims;
+use crate::{DType, Tensor};
+
+/// The first index, in row-major order, that is neither in `0..limit` nor `allowed`.
+pub(crate) fn first_outside(index: &Tensor, limit: usize, allowed: Option<i64>) -> Option<i64> {
+    let outside = |&i: &i64| usize::try_from(i).map_or(true, |i| i >= limit) && Some(i) != allowed;
+    values::<i64>(&packed_as(index, DType::I64)).iter().copied().find(outside)
+}
+
+/// The slices of `x` at the elements of `index`, whose axes take the place of `axis`.
+pub(crate) fn select_slices(x: &Tensor, axis: usize, index: &Tensor) -> Tensor {
+    let (before, after) = (&x.shape()[..axis], &x.shape()[axis + 1..]);
+    let shape: Dims = before.iter().chain(index.shape()).chain(after).copied().collect();
+    let mut out = Tensor::stale(x.dtype(), &shape);
+    if out.numel() > 0 {
+        let (packed, index) = (packed_as(x, x.dtype()), packed_as(index, DType::I64));
+        let sizes = [x.shape()[axis], after.iter().product()];
+        with_raw!(x.dtype(), T => {
+            copy_slices::<T>(out.data_mut(), values(&packed), values(&index), sizes);
+        });
+    }
+    out
+}
+
+fn copy_slices<T: Raw>(out: &mut [T], x: &[T], index: &[i64], [size, width]: [usize; 2]) {
+    let work = out.len();
+    share(out, work / width, work, |slices, out| {
+        let (mut outer, mut at) = (slices.start / index.len(), slices.start % index.len());
+        for out in out.chunks_exact_mut(width) {
+            match (out, row(x, outer * size + index[at] as usize, width)) {
+                ([out], [value]) => *out = *value,
+                (out, slice) => out.copy_from_slice(slice),
+            }
+            at += 1;
+            if at == index.len() {
+                (outer, at) = (outer + 1, 0);
+            }
+        }
+    });
+}
+
+/// Adds `scale` times slice `i` of `source` to slice `index[i]` of the float `target`, unless that
+/// index is `skipped`. It works in place where `target` is unshared and row-major.
+///
+/// `index` is read in row-major order, and may stand for several axes of `source`.
+pub fn add_slices(
+    target: &mut Tensor,
+    axis: usize,
+    index: &Tensor,
+    source: &Tensor,
+    scale: f64,
+    skipped: Option<usize>,
+) {
+    if source.numel() == 0 {
+        return;
+    }
+    if !target.layout.is_row_major() {
+        *target = Tensor { tag: target.tag, ..packed_as(target, target.dtype()) };
+    }
+    target.make_writable();
+    let (size, width) = (target.shape()[axis], target.shape()[axis + 1..].iter().product());
+    let (index, source) = (packed_as(index, DType::I64), packed_as(source, source.dtype()));
+    let index = values::<i64>(&index);
+    with_float!(target.dtype(), T => {
+        let targets = target.data_mut::<T>().chunks_exact_mut(size * width);
+        for (target, source) in targets.zip(values::<T>(&source).chunks_exact(index.len() * width)) {
+            for (&to, slice) in index.iter().zip(source.chunks_exact(width)) {
+                if Some(to as usize) != skipped {
+                    let sums = &mut target[to as usize * width..][..width];
+                    sums.iter_mut().zip(slice).for_each(|(sum, value)| *sum += scale as T * value);
+                }
+            }
+        }
+    });
+}
+
+/// Calls `visit(i, j)` for row-major element `i` of `index`, which picks element `j` of a tensor
+/// with these `strides`.
+fn for_each_pick(
+    index: &Tensor,
+    axis: usize,
+    strides: &[usize],
+    mut visit: impl FnMut(usize, usize),
+) {
+    let index = packed_as(index, DType::I64);
+    let (picks, mut fixed) = (values::<i64>(&index), Dims::from_slice(strides));
+    let stride = std::mem::take(&mut fixed[axis]);
+    let mut next = 0;
+    for_each_run(index.shape(), [&fixed], |[start], [step], length| {
+        for (k, &pick) in picks[next..][..length].iter().enumerate() {
+            visit(next + k, start + k * step + pick as usize * stride);
+        }
+        next += length;
+    });
+}
+
+pub(crate) fn gather(x: &Tensor, axis: usize, index: &Tensor) -> Tensor {
+    let mut out = Tensor::stale(x.dtype(), index.shape());
+    with_raw!(x.dtype(), T => {
+        let (out, from) = (out.data_mut::<T>(), x.data::<T>());
+        for_each_pick(index, axis, &x.layout.strides, |i, j| out[i] = from[j]);
+    });
+    out
+}
+
+/// The gradient of `gather` for an input of `shape`.
+pub fn gather_gradient(grad: &Tensor, axis: usize, index: &Tensor, shape: &[usize]) -> Tensor {
+    let (grad, mut out) = (packed_as(grad, grad.dtype()), filled(shape, 0.0, grad.dtype()));
+    let strides = out.layout.strides.clone();
+    with_float!(grad.dtype(), T => {
+        let (out, grad) = (out.data_mut::<T>(), values::<T>(&grad));
+        for_each_pick(index, axis, &strides, |i, j| out[j] += grad[i]);
+    });
+    out
+}
+
+pub(crate) fn one_hot(labels: &Tensor, classes: usize) -> Tensor {
+    let shape: Dims = labels.shape().iter().copied().chain([classes]).collect();
+    let mut out = filled(&shape, 0.0, DType::I64);
+    let rows = out.data_mut::<i64>();
+    for (at, &label) in values::<i64>(&packed_as(labels, DType::I64)).iter().enumerate() {
+        rows[at * classes + label as usize] = 1;
+    }
+    out
+}
+
+pub(crate) fn nonzero(x: &Tensor) -> Tensor {
+    let mask = packed_as(x, DType::Bool);
+    let set = (0i64..).zip(values::<u8>(&mask)).filter(|&(_, &set)| set != 0);
+    let positions: Vec<i64> = set.map(|(position, _)| position).collect();
+    let count = positions.len();
+    Tensor::from_vec(positions, [count])
+}

@@ -1,1 +1,22 @@
-//! Normalisation, softmax and cross-entropy kernels.
+//! Fused normalisations, softmax and cross-entropy, each with its backward kernel.
+
+mod channels;
+mod cross_entropy;
+mod softmax;
+mod standard;
+mod trailing;
+mod unit;
+
+pub use channels::{ChannelNorm, Statistics};
+pub use cross_entropy::{CrossEntropy, Targets};
+pub(crate) use softmax::{log_softmax, logsumexp};
+pub use softmax::{log_softmax_gradient, softmax, softmax_gradient};
+pub use standard::Affine;
+pub use trailing::TrailingNorm;
+pub(crate) use unit::normalize;
+pub use unit::normalize_gradient;
+
+/// The fused ops with their argument checks, for the rules that keep what they save.
+pub mod checked {
+    pub use crate::ops::norm::fused::*;
+}

@@ -1,16 +1,14 @@
-//! Reductions.
+//! Reductions, and the loops over rows and columns that the norms share with them.
 
-use super::copy::{filled, packed_as};
-use super::strided::update;
-use crate::dtype::{Raw, with_float};
-use crate::{DType, Tensor};
+mod extremes;
+pub(crate) mod grid;
+pub(crate) mod lanes;
+pub(crate) mod rows;
+mod sum;
+mod variance;
 
-/// Sums `x` down to `shape`, which broadcasts to the shape of `x`.
-pub(crate) fn sum_to(x: &Tensor, shape: &[usize]) -> Tensor {
-    let mut sums = filled(shape, 0.0, DType::F64);
-    let packed = sums.layout.clone();
-    sums.layout = packed.broadcast(x.shape()).expect("the shape broadcasts to the input");
-    with_float!(x.dtype(), T => update(&mut sums, x, |sum: f64, value: T| sum + value.to_f64()));
-    sums.layout = packed;
-    packed_as(&sums, x.dtype())
-}
+pub(crate) use extremes::{first_max, ranked};
+pub use extremes::{first_max_gradient, max_shares};
+pub(crate) use sum::{sum_integers, sum_to};
+pub(crate) use variance::variance;
+pub use variance::variance_slopes;

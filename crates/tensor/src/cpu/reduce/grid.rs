@@ -1,0 +1,191 @@
+//! Sums down the columns of a stack of matrices, and maps with a coefficient for each column.
+
+use std::ops::Range;
+
+use super::lanes::{Real, SHORT_SUM, sums};
+use super::rows::{row, share};
+
+/// Narrow rows are taken several at a time, so that a loop covers about this many elements.
+const STRIP: usize = 256;
+
+/// Contiguous values of shape `[batches, rows, columns]`. A *cell* is one column of one batch.
+#[derive(Clone, Copy)]
+pub(crate) struct Grid {
+    pub batches: usize,
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Grid {
+    pub fn cells(self) -> usize {
+        self.batches * self.columns
+    }
+
+    /// The sum of each cell.
+    pub fn plain_sums<T: Real>(self, x: &[T]) -> Vec<[f64; 1]> {
+        self.sums([x, x], None, |x, _, _| [x])
+    }
+
+    /// For each cell, the sums of `terms(a, b, center)`. Without `centers` the last is 0.
+    #[inline(always)]
+    pub fn sums<T: Real, const K: usize>(
+        self,
+        [a, b]: [&[T]; 2],
+        centers: Option<&[T]>,
+        terms: impl Fn(T, T, T) -> [T; K] + Sync,
+    ) -> Vec<[f64; K]> {
+        if a.is_empty() {
+            return vec![[0.0; K]; self.cells()];
+        }
+        let (columns, width) = (self.columns, self.strip_width());
+        let parts = share::<T, _>(
+            &mut [],
+            self.batches * self.rows,
+            K * a.len(),
+            #[inline(always)]
+            |rows, _| {
+                let batches = self.batches_of(&rows);
+                let mut totals = vec![[0.0; K]; batches.len() * columns];
+                let mut partial = vec![T::ZERO; K * width];
+                let mut tiled = vec![T::ZERO; width];
+                for (batch, totals) in batches.clone().zip(totals.chunks_exact_mut(columns)) {
+                    let span = self.span(batch, &rows);
+                    let (a, b) = (&a[span.clone()], &b[span]);
+                    if columns == 1 {
+                        let center = centers.map_or(T::ZERO, |centers| centers[batch]);
+                        totals[0] = sums([a, b, b], |a, b, _| terms(a, b, center));
+                        continue;
+                    }
+                    if let Some(centers) = centers {
+                        tile(row(centers, batch, columns), &mut tiled);
+                    }
+                    for (a, b) in a.chunks(SHORT_SUM * width).zip(b.chunks(SHORT_SUM * width)) {
+                        for (a, b) in a.chunks(width).zip(b.chunks(width)) {
+                            add_strip(&mut partial, [a, b, &tiled], &terms);
+                        }
+                        flush(&mut partial, totals);
+                    }
+                }
+                (batches.start * columns, totals)
+            },
+        );
+        let mut parts = parts.into_iter();
+        let (_, mut totals) = parts.next().expect("there is a task");
+        totals.resize(self.cells(), [0.0; K]);
+        for (first_cell, part) in parts {
+            let totals = totals[first_cell..].as_flattened_mut();
+            totals.iter_mut().zip(part.as_flattened()).for_each(|(total, part)| *total += part);
+        }
+        totals
+    }
+
+    /// Writes `formula(a, b, coefficients)`, where each list holds one coefficient for each cell.
+    #[inline(always)]
+    pub fn map<T: Real, const K: usize>(
+        self,
+        out: &mut [T],
+        [a, b]: [&[T]; 2],
+        coefficients: &[Vec<T>; K],
+        formula: impl Fn(T, T, [T; K]) -> T + Sync,
+    ) {
+        if a.is_empty() {
+            return;
+        }
+        let (columns, width) = (self.columns, self.strip_width());
+        share(
+            out,
+            self.batches * self.rows,
+            2 * a.len(),
+            #[inline(always)]
+            |rows, out| {
+                let mut tiled = vec![T::ZERO; K * width];
+                for batch in self.batches_of(&rows) {
+                    let span = self.span(batch, &rows);
+                    let out = &mut out[span.start - rows.start * columns..][..span.len()];
+                    let (a, b) = (&a[span.clone()], &b[span]);
+                    if columns == 1 {
+                        let cell = std::array::from_fn(|k| coefficients[k][batch]);
+                        for ((out, &a), &b) in out.iter_mut().zip(a).zip(b) {
+                            *out = formula(a, b, cell);
+                        }
+                        continue;
+                    }
+                    for (cells, tiled) in coefficients.iter().zip(tiled.chunks_exact_mut(width)) {
+                        tile(row(cells, batch, columns), tiled);
+                    }
+                    let strips = a.chunks(width).zip(b.chunks(width));
+                    for (out, (a, b)) in out.chunks_mut(width).zip(strips) {
+                        map_strip(out, [a, b], &tiled, &formula);
+                    }
+                }
+            },
+        );
+    }
+
+    /// A whole number of rows, but few enough that tiling and flushing stay cheap beside the loop.
+    fn strip_width(self) -> usize {
+        self.columns * (STRIP / self.columns).min(self.rows / 16).max(1)
+    }
+
+    /// The batches that some rows touch. Rows are numbered through all batches.
+    fn batches_of(self, rows: &Range<usize>) -> Range<usize> {
+        rows.start / self.rows..rows.end.div_ceil(self.rows)
+    }
+
+    /// The elements of `batch` that lie in `rows`.
+    fn span(self, batch: usize, rows: &Range<usize>) -> Range<usize> {
+        let (start, end) = (batch * self.rows, (batch + 1) * self.rows);
+        start.max(rows.start) * self.columns..end.min(rows.end) * self.columns
+    }
+}
+
+fn tile<T: Real>(pattern: &[T], out: &mut [T]) {
+    out.chunks_exact_mut(pattern.len()).for_each(|copy| copy.copy_from_slice(pattern));
+}
+
+/// `partial` holds one strip for each sum.
+#[inline(always)]
+fn add_strip<T: Real, const K: usize>(
+    partial: &mut [T],
+    [a, b, centers]: [&[T]; 3],
+    terms: &impl Fn(T, T, T) -> [T; K],
+) {
+    for (k, partial) in (0..K).zip(partial.chunks_exact_mut(centers.len())) {
+        for (((sum, &a), &b), &center) in partial.iter_mut().zip(a).zip(b).zip(centers) {
+            *sum += terms(a, b, center)[k];
+        }
+    }
+}
+
+/// Moves the partial sums to their cells' totals.
+#[inline(always)]
+fn flush<T: Real, const K: usize>(partial: &mut [T], totals: &mut [[f64; K]]) {
+    for (k, partial) in partial.chunks_exact(partial.len() / K).enumerate() {
+        for sums in partial.chunks_exact(totals.len()) {
+            totals.iter_mut().zip(sums).for_each(|(total, sum)| total[k] += sum.to_f64());
+        }
+    }
+    partial.fill(T::ZERO);
+}
+
+#[inline(always)]
+fn map_strip<T: Real, const K: usize>(
+    out: &mut [T],
+    [a, b]: [&[T]; 2],
+    tiled: &[T],
+    formula: &impl Fn(T, T, [T; K]) -> T,
+) {
+    let (length, width) = (out.len(), tiled.len() / K);
+    let (a, b) = (&a[..length], &b[..length]);
+    let mut lists = [a; K];
+    for (k, list) in lists.iter_mut().enumerate() {
+        *list = &tiled[k * width..][..length];
+    }
+    for i in 0..length {
+        let mut cell = [T::ZERO; K];
+        for k in 0..K {
+            cell[k] = lists[k][i];
+        }
+        out[i] = formula(a[i], b[i], cell);
+    }
+}

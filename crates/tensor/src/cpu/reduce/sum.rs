@@ -1,0 +1,54 @@
+//! Sums over any axes.
+
+use super::grid::Grid;
+use super::lanes::Real;
+use super::rows::{Rows, values};
+use crate::cpu::copy::{filled, packed_as};
+use crate::dtype::with_float;
+use crate::layout::Layout;
+use crate::shape::Dims;
+use crate::{DType, Tensor};
+
+/// Sums `x` down to `shape`, which broadcasts to the shape of `x`.
+///
+/// It reads `x` in the order of its memory, and the result keeps that order of axes.
+pub(crate) fn sum_to(x: &Tensor, shape: &[usize]) -> Tensor {
+    if x.numel() == 0 {
+        return filled(shape, 0.0, x.dtype());
+    }
+    let added = x.rank() - shape.len();
+    let order = x.layout.memory_order();
+    let wanted: Dims =
+        order.iter().map(|&axis| axis.checked_sub(added).map_or(1, |axis| shape[axis])).collect();
+    let mut sums = packed_as(&x.view(x.layout.permuted(&order)), x.dtype());
+    // Each round sums the innermost run of adjacent axes that must go.
+    while let Some(last) = (0..wanted.len()).rfind(|&axis| sums.shape()[axis] != wanted[axis]) {
+        let first = (0..last).rfind(|&axis| wanted[axis] != 1).map_or(0, |kept| kept + 1);
+        let mut sizes = Dims::from_slice(sums.shape());
+        let grid = Grid {
+            batches: sizes[..first].iter().product(),
+            rows: sizes[first..=last].iter().product(),
+            columns: sizes[last + 1..].iter().product(),
+        };
+        sizes[first..=last].fill(1);
+        sums = with_float!(x.dtype(), T => sum_columns::<T>(grid, values(&sums), &sizes));
+    }
+    let Layout { strides, offset, .. } = sums.layout.unpermuted(&order);
+    let (shape, strides) = (Dims::from_slice(shape), Dims::from_slice(&strides[added..]));
+    sums.layout = Layout { shape, strides, offset };
+    sums
+}
+
+fn sum_columns<T: Real>(grid: Grid, x: &[T], shape: &[usize]) -> Tensor {
+    let mut out = Tensor::stale(T::DTYPE, shape);
+    let sums = grid.plain_sums(x);
+    out.data_mut().iter_mut().zip(sums).for_each(|(out, [sum])| *out = T::from_f64(sum));
+    out
+}
+
+/// Sums integers or counts booleans over `axes`, which are dropped. Overflow wraps.
+pub(crate) fn sum_integers(x: &Tensor, axes: &[usize]) -> Tensor {
+    Rows::new(x.shape(), axes).reduce(&packed_as(x, DType::I64), |row: &[i64]| {
+        row.iter().fold(0i64, |sum, &value| sum.wrapping_add(value))
+    })
+}

@@ -1,5 +1,36 @@
-//! Data-parallel training on threads and MPI for gradwright.
+//! Data-parallel training: one program on several threads, or on several machines under `mpirun`.
+//!
+//! [`Launch`] runs a closure on every rank and gives it a [`World`]. [`Across::across`] joins a
+//! model's gradients to that world, and [`Sharded`] divides an optimizer's state over it.
+//!
+//! # Invariants
+//! - This crate knows nothing of layers.
+//! - Collectives match by call order, so each one first compares a description of itself with the
+//!   other ranks'. A mismatch is an [`Error`], never a wrong sum.
+//! - Every rank receives the same bits, so replicas that start equal stay equal.
+//! - The first failure ends the world: every later collective, on every rank, fails too.
+//! - Buckets leave in one order, which depends only on the model's declaration and the bucket size.
+
+mod collectives;
+mod error;
+mod gather;
+mod launch;
+mod reduction;
+mod replicas;
+mod sharded;
+mod transport;
+mod world;
+
+pub use collectives::ReduceOp;
+pub use error::Error;
+pub use gather::all_gather;
+pub use launch::Launch;
+pub use reduction::{Across, Bucket, Distributed, Reduced, Syncing, bf16_compressed};
+pub use sharded::Sharded;
+pub use world::World;
 
 /// What `gradwright::prelude` takes from this crate.
 #[doc(hidden)]
-pub mod prelude {}
+pub mod prelude {
+    pub use crate::{Across, Launch, ReduceOp, Sharded, World};
+}

@@ -1,0 +1,109 @@
+//! The one op that communicates.
+
+use std::sync::PoisonError;
+
+use gradwright_autodiff::__private::tensor::derive_from;
+use gradwright_autodiff::__private::{Pullback, record_linear};
+use gradwright_autodiff::{DType, Tensor, cat};
+
+use crate::World;
+use crate::error::{Error, Result};
+use crate::transport::{Combine, Part};
+
+/// The ranks' tensors joined along axis 0, as by [`World::all_gather`], but for use in graph code.
+///
+/// The backward pass sends each row's gradient home, weighted as the coming reduction will weigh
+/// the ranks. So the reduced gradient is that of the mean of the ranks' losses, whether each
+/// computes the whole loss or only its own rows' part.
+///
+/// Every rank must call it and run its backward, with no rows if it has no data. It panics with the
+/// [`Error`] if the collective fails.
+#[track_caller]
+pub fn all_gather(x: &Tensor, world: &World) -> Tensor {
+    join(x, world).0
+}
+
+#[doc(hidden)]
+#[allow(non_camel_case_types)]
+pub enum all_gather {}
+
+impl all_gather {
+    /// Each rank gets the weighted sum, over all ranks, of the gradient of its own rows.
+    #[track_caller]
+    pub fn __graph(x: &Tensor, world: &World) -> (Tensor, impl Pullback + use<>) {
+        let (joined, rows) = join(x, world);
+        let layout = Layout { rows, shape: x.shape().to_vec(), dtype: x.dtype() };
+        let (world, awaited) = (world.clone(), world.backward().awaited.clone());
+        record_linear("all_gather", x, joined, move |lane, grad| {
+            let _held_until_this_rule_is_dropped = &awaited;
+            let weight = {
+                let weights = world.backward().weights.lock();
+                let weights = weights.unwrap_or_else(PoisonError::into_inner);
+                weights.get(lane).or(weights.first()).copied().unwrap_or(1)
+            };
+            let (layout, grad) = (layout.clone(), grad.map(Tensor::detach));
+            let own = world.run(BACKWARD, move |world| scatter(world, layout, grad, weight));
+            own.unwrap_or_else(|error| panic!("{BACKWARD}: {error}"))
+        })
+    }
+}
+
+const BACKWARD: &str = "the backward of all_gather";
+
+#[derive(Clone)]
+struct Layout {
+    /// How many rows each rank gave.
+    rows: Vec<usize>,
+    /// The shape of this rank's tensor.
+    shape: Vec<usize>,
+    dtype: DType,
+}
+
+#[track_caller]
+fn join(x: &Tensor, world: &World) -> (Tensor, Vec<usize>) {
+    match world.gather_each(x) {
+        Ok(parts) => {
+            let rows = parts.iter().map(|part| part.size(0)).collect();
+            let mut joined = cat(&parts, 0);
+            derive_from(&mut joined, x);
+            (joined, rows)
+        }
+        Err(error) => panic!("all_gather: {error}"),
+    }
+}
+
+/// The gradient of this rank's rows. The reduction will multiply it by this rank's `weight`, so each
+/// other rank's term is scaled by the ratio of the two.
+fn scatter(
+    world: &World,
+    Layout { rows, mut shape, dtype }: Layout,
+    grad: Option<Tensor>,
+    weight: usize,
+) -> Result<Option<Tensor>> {
+    let call = format!("{BACKWARD}\n{rows:?} rows of {dtype} {:?}", &shape[1..]);
+    let words = world.link().agree(call, vec![weight as u64, grad.is_some().into()])?;
+    let given: Vec<f64> = words.iter().map(|words| (words[0] * words[1]) as f64).collect();
+    if given.iter().all(|&weight| weight == 0.0) {
+        return Ok(None);
+    }
+    let (mut parts, mut start) = (Vec::new(), 0);
+    for (owner, &count) in rows.iter().enumerate().filter(|(_, count)| **count > 0) {
+        if words[owner][0] == 0 {
+            return Err(Error::Mismatch(format!(
+                "rank {owner} gave rows to all_gather but a count of 0 to `batch`, which would \
+                 drop their gradient"
+            )));
+        }
+        shape[0] = count;
+        parts.push(Part {
+            value: grad.as_ref().map(|grad| grad.narrow(0, start, count)),
+            dtype,
+            shape: shape.clone(),
+            weights: given.iter().map(|weight| weight / words[owner][0] as f64).collect(),
+            owner: Some(owner),
+        });
+        start += count;
+    }
+    world.link().reduce(&mut parts, Combine::Sum)?;
+    Ok(parts.into_iter().find(|part| part.is_for(world.rank())).map(Part::into_value))
+}

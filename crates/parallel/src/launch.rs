@@ -1,0 +1,158 @@
+//! Starting the ranks, and ending them all when one fails.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::time::Duration;
+
+use gradwright_autodiff::__private::tensor::RandomState;
+use gradwright_autodiff::{set_threads, threads};
+
+use crate::World;
+use crate::error::{Error, Result, panic_message};
+use crate::transport::threads::{Board, ThreadLink};
+
+/// Where launchers put the number of ranks: Open MPI's, then MPICH's and Slurm's.
+const SIZE_VARIABLES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
+/// Where they put the number of ranks on this machine.
+const LOCAL_SIZE_VARIABLES: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
+/// A rank gets the stack that a main thread usually has.
+const STACK_BYTES: usize = 8 << 20;
+
+type Program<'a, T> =
+    dyn Fn(&World) -> std::result::Result<T, Box<dyn std::error::Error>> + Sync + 'a;
+
+/// Runs one program on several ranks: threads of this process, or the processes of an `mpirun`.
+#[derive(Clone, Debug)]
+#[must_use = "nothing starts until `run` is called"]
+pub struct Launch {
+    workers: usize,
+    threads: Option<usize>,
+    timeout: Duration,
+    grace: Duration,
+}
+
+impl Launch {
+    /// This many ranks on threads. Under `mpirun` the launcher's number counts instead.
+    pub fn new(workers: usize) -> Self {
+        let (timeout, grace) = (Duration::from_secs(600), Duration::from_secs(3));
+        Self { workers, threads: None, timeout, grace }
+    }
+
+    /// How many threads each rank's ops use. By default the ranks on one machine share the
+    /// caller's threads equally.
+    pub fn threads(self, per_rank: usize) -> Self {
+        Self { threads: Some(per_rank), ..self }
+    }
+
+    /// How long a rank waits in a collective for the others. The default is 10 minutes.
+    pub fn timeout(self, timeout: Duration) -> Self {
+        Self { timeout, ..self }
+    }
+
+    /// How long thread ranks have to return after a failure. The default is 3 seconds.
+    ///
+    /// A thread cannot be stopped from outside, so if one is still running then, the cause is
+    /// printed and the process exits with status 1. `Duration::MAX` waits for ever instead.
+    pub fn grace(self, grace: Duration) -> Self {
+        Self { grace, ..self }
+    }
+
+    /// Runs `program` on every rank, and returns the results of this process's ranks in order: all
+    /// of them on threads, and one under `mpirun`.
+    ///
+    /// Rank 0 starts from the caller's random state, and each other rank from another stream of it.
+    ///
+    /// # Errors
+    /// The first failure of any thread rank, a panic included. Under `mpirun` a rank that fails
+    /// prints the cause and aborts the job, and a process can launch only once. Without the `mpi`
+    /// feature, `mpirun` with several ranks is refused.
+    pub fn run<T: Send>(
+        &self,
+        program: impl Fn(&World) -> std::result::Result<T, Box<dyn std::error::Error>> + Sync,
+    ) -> Result<Vec<T>> {
+        if self.workers == 0 || self.threads == Some(0) {
+            return Err(Error::Launch("it takes at least 1 worker, with at least 1 thread".into()));
+        }
+        match number_in(SIZE_VARIABLES) {
+            Some(size) if size > 1 => self.run_on_mpi(&program),
+            _ => self.run_on_threads(&program),
+        }
+    }
+
+    #[cfg(feature = "mpi")]
+    fn run_on_mpi<T>(&self, program: &Program<'_, T>) -> Result<Vec<T>> {
+        let threads = self.threads_each(number_in(LOCAL_SIZE_VARIABLES).unwrap_or(1));
+        let rank = |world: &World| run_rank(world, threads, program);
+        crate::transport::mpi::run(self.timeout, rank).map(|result| vec![result])
+    }
+
+    #[cfg(not(feature = "mpi"))]
+    fn run_on_mpi<T>(&self, _: &Program<'_, T>) -> Result<Vec<T>> {
+        let _ = LOCAL_SIZE_VARIABLES;
+        Err(Error::Launch(
+            "this program runs under mpirun but was built without the `mpi` feature, so its \
+             copies would each train alone. Build it with `--features mpi`"
+                .to_owned(),
+        ))
+    }
+
+    fn run_on_threads<T: Send>(&self, program: &Program<'_, T>) -> Result<Vec<T>> {
+        let (size, threads) = (self.workers, self.threads_each(self.workers));
+        let (board, random) = (Board::new(size, self.timeout), RandomState::current());
+        let run = |rank| {
+            random.restore();
+            let link = Arc::new(ThreadLink { board: board.clone(), rank });
+            let result = run_rank(&World::new(rank, size, link, None), threads, program);
+            board.leave(result.as_ref().err().cloned());
+            (result, RandomState::current())
+        };
+        if size == 1 {
+            return Ok(vec![run(0).0?]);
+        }
+        std::thread::scope(|scope| {
+            let started = (0..size).filter_map(|rank| {
+                let builder = std::thread::Builder::new().name(format!("rank {rank}"));
+                let thread = builder.stack_size(STACK_BYTES).spawn_scoped(scope, move || run(rank));
+                let refused = |error| Error::Launch(format!("no thread for rank {rank}: {error}"));
+                thread.map_err(|error| board.leave(Some(refused(error)))).ok()
+            });
+            let started: Vec<_> = started.collect();
+            match board.wait_for_ranks(self.grace) {
+                (Some(failure), false) => {
+                    eprintln!("error: {failure}; exiting, because a rank is still running");
+                    std::process::exit(1)
+                }
+                (Some(failure), true) => Err(failure),
+                (None, _) => {
+                    let ended = started.into_iter().map(|rank| rank.join().expect("it was caught"));
+                    let (results, random): (Vec<_>, Vec<_>) = ended.unzip();
+                    // As when rank 0 is the caller: a second launch does not repeat the draws.
+                    random[0].restore();
+                    results.into_iter().collect()
+                }
+            }
+        })
+    }
+
+    fn threads_each(&self, ranks_here: usize) -> usize {
+        self.threads.unwrap_or((threads() / ranks_here.max(1)).max(1))
+    }
+}
+
+fn run_rank<T>(world: &World, own_threads: usize, program: &Program<'_, T>) -> Result<T> {
+    let (rank, callers_threads) = (world.rank(), threads());
+    set_threads(own_threads);
+    world.separate_random_streams();
+    let outcome = catch_unwind(AssertUnwindSafe(|| program(world)));
+    set_threads(callers_threads);
+    let failure = match outcome {
+        Ok(Ok(result)) => return world.end().map(|()| result),
+        Ok(Err(error)) => Error::Failed { rank, message: error.to_string() },
+        Err(payload) => Error::Panicked { rank, message: panic_message(&*payload) },
+    };
+    Err(world.fail(failure))
+}
+
+fn number_in(variables: [&str; 2]) -> Option<usize> {
+    variables.iter().find_map(|name| std::env::var(name).ok()?.parse().ok())
+}

@@ -1,0 +1,243 @@
+//! Gradients of which every rank computes a part.
+
+use std::fmt;
+use std::ops::{Deref, DerefMut};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use gradwright_autodiff::__private::{Collect, Factored, LaneKind, ParamIndex, PassInfo};
+use gradwright_autodiff::{Grads, Sink, Tensor};
+use gradwright_optim::Optimizer;
+
+use super::bucket::BucketHook;
+use super::plan::{Plan, Settings, buckets};
+use super::{Across, Bucket, Reduced, Syncing};
+use crate::error::Result;
+use crate::{Sharded, World};
+
+/// 4 MiB of `f32`: enough to hide a network's latency, and small enough to leave early.
+const DEFAULT_BUCKET_SIZE: usize = 1 << 20;
+
+type ReducedHook = Box<dyn FnMut(&str, &Tensor) -> Tensor + Send>;
+
+/// [`Grads`] or a [`Jacobian`](gradwright_autodiff::Jacobian), joined to the other ranks by
+/// [`across`](Across::across). It is a sink, and dereferences to the gradients that it wraps.
+///
+/// Passes stay local until [`reduce`](Self::reduce) or [`syncing`](Self::syncing). Every rank must
+/// choose the same options.
+pub struct Distributed<S> {
+    pub(super) local: S,
+    pub(super) world: World,
+    pub(super) settings: Settings,
+    pub(super) plans: Vec<Arc<Plan>>,
+    pub(super) bucket_hook: Option<BucketHook>,
+    pub(super) reduced_hooks: Vec<ReducedHook>,
+    /// Whether no pass has run since the last reduction.
+    pub(super) settled: bool,
+}
+
+impl<S: Across> Distributed<S> {
+    pub(super) fn new(mut local: S, world: &World) -> Self {
+        for row in 0..local.row_count() {
+            let grads = local.grads_of(row);
+            let holds_gradients = grads.iter().next().is_some();
+            grads.require_reduction(true);
+            grads.set_unreduced(holds_gradients);
+        }
+        let settings = Settings {
+            bucket_size: DEFAULT_BUCKET_SIZE,
+            summed: false,
+            hooked: false,
+            owners: None,
+        };
+        Self {
+            plans: buckets(local.index(), local.row_count(), &settings),
+            world: world.clone(),
+            bucket_hook: None,
+            reduced_hooks: Vec::new(),
+            settled: false,
+            local,
+            settings,
+        }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Settings)) -> Self {
+        change(&mut self.settings);
+        self.plans = buckets(self.local.index(), self.local.row_count(), &self.settings);
+        self
+    }
+
+    /// Closes a bucket once it holds this many values. The default is 2²⁰.
+    #[must_use]
+    pub fn bucket_size(self, values: usize) -> Self {
+        self.with(|settings| settings.bucket_size = values)
+    }
+
+    /// Makes a reduction give the sum instead of the mean: over the ranks or, after `batch`, over
+    /// all their samples.
+    #[must_use]
+    pub fn summed(self) -> Self {
+        self.with(|settings| settings.summed = true)
+    }
+
+    /// Replaces the reduction of each bucket. `hook` must return the sum over the ranks of
+    /// [`Bucket::values`], or something near it, with the same bits on every rank.
+    ///
+    /// Under MPI it runs on the communication thread, while the backward pass goes on. See
+    /// [`bf16_compressed`](crate::bf16_compressed).
+    #[must_use]
+    pub fn on_bucket(
+        mut self,
+        hook: impl FnMut(&Bucket<'_>) -> Result<Tensor> + Send + 'static,
+    ) -> Self {
+        self.bucket_hook = Some(Arc::new(Mutex::new(hook)));
+        self.with(|settings| settings.hooked = true)
+    }
+
+    /// Replaces each reduced gradient by `hook(name, gradient)`, bucket by bucket, on each rank
+    /// that receives it. Hooks run in the order in which they were added, and must give the same
+    /// result on every rank.
+    #[must_use]
+    pub fn on_reduced(
+        mut self,
+        hook: impl FnMut(&str, &Tensor) -> Tensor + Send + 'static,
+    ) -> Self {
+        self.reduced_hooks.push(Box::new(hook));
+        self
+    }
+
+    /// Replaces the local gradients by their mean over all ranks, weighted by the counts given to
+    /// `batch`. Without `batch`, each rank that has run a pass weighs 1.
+    ///
+    /// A rank that lacks a gradient gives zeros; one that is absent everywhere stays absent. A rank
+    /// with no data calls this all the same, and weighs nothing.
+    #[track_caller]
+    pub fn reduce(&mut self) -> Result<Reduced> {
+        self.syncing().finish()
+    }
+
+    /// A sink for the last backward pass before a step, which sends each bucket as soon as its
+    /// gradients are complete. It communicates exactly as [`reduce`](Self::reduce) does, so some
+    /// ranks may use one and some the other.
+    #[track_caller]
+    pub fn syncing(&mut self) -> Syncing<'_, S> {
+        self.expect_no_shard("reduce");
+        Syncing::new(self)
+    }
+
+    /// The world that these gradients are joined to.
+    pub fn world(&self) -> &World {
+        &self.world
+    }
+
+    #[doc(hidden)]
+    pub fn is_summed(&self) -> bool {
+        self.settings.summed
+    }
+
+    #[doc(hidden)]
+    pub fn is_sharded(&self) -> bool {
+        self.settings.owners.is_some()
+    }
+
+    /// Allows one step on the local gradients, as local SGD takes. The replicas then differ.
+    pub fn keep_local(&mut self) {
+        (0..self.local.row_count()).for_each(|row| self.local.grads_of(row).set_unreduced(false));
+    }
+
+    pub(super) fn holds_gradients(&mut self) -> bool {
+        (0..self.local.row_count()).any(|row| self.local.grads_of(row).iter().next().is_some())
+    }
+
+    #[track_caller]
+    fn expect_no_shard(&mut self, op: &str) {
+        assert!(
+            self.local.grads_of(0).set_shard(None).is_none(),
+            "{op}: the gradients have already been reduced to their owners. Step or clear first"
+        );
+    }
+}
+
+impl Distributed<Grads> {
+    /// Reduces each gradient only to the rank whose `optimizer` steps it, and frees it on the others
+    /// as soon as its bucket has left (ZeRO stage 2).
+    ///
+    /// After a reduction a rank sees only its own gradients. Norms and clipping still cover all of
+    /// them, so every rank must call those. Panics unless `optimizer` is for the same model.
+    #[must_use]
+    #[track_caller]
+    pub fn sharded<O: Optimizer>(self, optimizer: &Sharded<O>) -> Self {
+        let (index, mut owners) = (self.local.index(), Vec::new());
+        for slot in index.slots() {
+            owners.push(optimizer.owner_of("sharded", index.name(slot), index.id(slot)));
+        }
+        self.with(|settings| settings.owners = Some(owners))
+    }
+}
+
+impl<S: Across> Sink for Distributed<S> {}
+
+impl<S: Across> Collect for Distributed<S> {
+    fn index(&self) -> &ParamIndex {
+        self.local.index()
+    }
+
+    fn lanes(&self) -> LaneKind {
+        self.local.lanes()
+    }
+
+    fn begin(&mut self, pass: &PassInfo<'_>) {
+        self.expect_no_shard("backward");
+        assert!(
+            !(std::mem::take(&mut self.settled) && self.settings.summed && self.holds_gradients()),
+            "backward: the gradients already hold a sum over the ranks, which the next reduction \
+             would count once for each rank. Step or clear first"
+        );
+        self.local.begin(pass);
+        let mut weights =
+            self.world.backward().weights.lock().unwrap_or_else(PoisonError::into_inner);
+        weights.clear();
+        let rows = 0..self.local.row_count();
+        weights.extend(rows.map(|row| self.local.grads_of(row).batch_size(0).unwrap_or(1)));
+    }
+
+    fn wants(&self, slot: usize, lane: usize) -> bool {
+        self.local.wants(slot, lane)
+    }
+
+    fn add(&mut self, slot: usize, lane: usize, grad: Factored) {
+        self.local.add(slot, lane, grad);
+    }
+
+    fn accumulated(&mut self, slot: usize, lane: usize) -> Option<&mut Tensor> {
+        self.local.accumulated(slot, lane)
+    }
+
+    fn ready(&mut self, slot: usize) {
+        self.local.ready(slot);
+    }
+
+    fn end(&mut self) {
+        self.local.end();
+        self.world.backward().weights.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+}
+
+impl<S> Deref for Distributed<S> {
+    type Target = S;
+    fn deref(&self) -> &S {
+        &self.local
+    }
+}
+
+impl<S> DerefMut for Distributed<S> {
+    fn deref_mut(&mut self) -> &mut S {
+        &mut self.local
+    }
+}
+
+impl<S: fmt::Debug> fmt::Debug for Distributed<S> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut out = f.debug_struct("Distributed");
+        out.field("world", &self.world).field("local", &self.local).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,96 @@
+//! Reducing gradients over the ranks.
+
+mod bucket;
+mod compression;
+mod distributed;
+mod plan;
+mod syncing;
+
+use gradwright_autodiff::{Grads, Jacobian, Module, Sink};
+
+pub use self::bucket::Bucket;
+pub use self::compression::bf16_compressed;
+pub use self::distributed::Distributed;
+pub use self::syncing::Syncing;
+use crate::World;
+use crate::error::Result;
+
+/// A sink that can be spread over ranks: [`Grads`] or [`Jacobian`].
+pub trait Across: Sink + Rows + Sized {
+    /// Joins these gradients to the other ranks', and gives every rank the parameters and buffers
+    /// of rank 0. From here on a step panics unless the gradients have been reduced.
+    ///
+    /// # Errors
+    /// If the ranks' models differ.
+    ///
+    /// # Panics
+    /// If the gradients were not made for `model`.
+    #[track_caller]
+    fn across(
+        self,
+        world: &World,
+        model: &mut (impl Module + ?Sized),
+    ) -> Result<Distributed<Self>> {
+        let (index, given) = (self.index(), self.index().slots_of("across", &*model));
+        if let Some(slot) = index.slots().find(|slot| !given.contains(slot)) {
+            panic!("across: the model given lacks `{}`, which needs a broadcast", index.name(slot));
+        }
+        world.broadcast_module(model, 0)?;
+        Ok(Distributed::new(self, world))
+    }
+}
+
+impl Across for Grads {}
+impl Across for Jacobian {}
+
+/// The hidden side of [`Across`]: a sink seen as one [`Grads`] for each loss that it keeps apart.
+pub trait Rows {
+    /// How many there are.
+    fn row_count(&self) -> usize;
+    /// One of them.
+    fn grads_of(&mut self, row: usize) -> &mut Grads;
+}
+
+impl Rows for Grads {
+    fn row_count(&self) -> usize {
+        1
+    }
+
+    fn grads_of(&mut self, _: usize) -> &mut Grads {
+        self
+    }
+}
+
+impl Rows for Jacobian {
+    fn row_count(&self) -> usize {
+        self.losses()
+    }
+
+    fn grads_of(&mut self, row: usize) -> &mut Grads {
+        self.row_mut(row)
+    }
+}
+
+/// How much went into a reduction, over all ranks. It is the same on every rank.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Reduced {
+    counts: Vec<usize>,
+}
+
+impl Reduced {
+    /// The samples counted by `batch` or, without `batch`, the ranks that ran a backward pass. For
+    /// a [`Jacobian`] it is the largest of [`counts`](Self::counts).
+    pub fn count(&self) -> usize {
+        self.counts.iter().copied().max().unwrap_or(0)
+    }
+
+    /// The count of each loss of a [`Jacobian`]; for [`Grads`], the one count.
+    pub fn counts(&self) -> &[usize] {
+        &self.counts
+    }
+
+    /// Whether no rank had any data, which is when all leave their loop together.
+    pub fn is_empty(&self) -> bool {
+        self.count() == 0
+    }
+}

@@ -1,0 +1,224 @@
+//! An optimizer whose state is divided among the ranks.
+
+use std::collections::{HashMap, HashSet};
+
+use gradwright_autodiff::__private::tensor::exchange::blank;
+use gradwright_autodiff::__private::tensor::update::sum_of_squares;
+use gradwright_autodiff::{DType, Grads, Module, Param, Params, Tensor};
+use gradwright_optim::__private::param_of;
+use gradwright_optim::{Optimizer, State, StateError, Update};
+
+use crate::World;
+use crate::error::Result;
+use crate::transport::Part;
+
+/// New parameters travel this many values at a time, which bounds the memory beside the old ones.
+const VALUES_AT_A_TIME: usize = 1 << 20;
+const STEP: &str = "the step of a sharded optimizer";
+const STATE: &str = "`named_state` of a sharded optimizer";
+const DTYPES: [DType; 4] = [DType::F32, DType::F64, DType::I64, DType::Bool];
+
+/// An [`Optimizer`] of which each rank runs, and remembers, only a share (ZeRO stage 1).
+///
+/// Each parameter has one owner, which steps it whole and sends it to the others. So the result is
+/// that of the optimizer itself. To shard the gradients too, see
+/// [`sharded`](crate::Distributed::sharded).
+///
+/// `step` and `named_state` are collectives: every rank must call them, and they panic with the
+/// [`Error`](crate::Error) if a rank fails. `named_state` gives the state of all ranks, just as the
+/// optimizer alone would, so a checkpoint loads at any world size, sharded or not.
+#[derive(Debug)]
+pub struct Sharded<O> {
+    inner: O,
+    world: World,
+    /// The owner of each parameter, by its id.
+    owners: HashMap<u64, usize>,
+}
+
+impl<O: Optimizer> Sharded<O> {
+    /// Divides the parameters of `model` among the ranks, as evenly as whole tensors allow. Of any
+    /// state that `optimizer` already has, each rank keeps its share.
+    #[track_caller]
+    pub fn new(optimizer: O, world: &World, model: &dyn Params) -> Self {
+        let mut params: Vec<&Param> = model.named_params().into_iter().map(|(_, p)| p).collect();
+        params.sort_by_key(|param| std::cmp::Reverse(param.numel()));
+        // Frozen parameters have no state yet, so they must not upset the balance of the others.
+        let mut loads = [vec![0; world.size()], vec![0; world.size()]];
+        let owners = params.into_iter().map(|param| {
+            let loads = &mut loads[usize::from(param.is_frozen())];
+            let owner = (0..loads.len()).min_by_key(|&rank| loads[rank]).unwrap_or(0);
+            loads[owner] += param.numel();
+            (param.id(), owner)
+        });
+        let state = optimizer.named_state();
+        let mut sharded = Self { inner: optimizer, world: world.clone(), owners: owners.collect() };
+        if let Err(error) = sharded.load_state(model, &state) {
+            panic!("Sharded::new: {error}");
+        }
+        sharded
+    }
+
+    /// The optimizer itself, which holds only this rank's state.
+    pub fn local(&self) -> &O {
+        &self.inner
+    }
+
+    #[track_caller]
+    pub(crate) fn owner_of(&self, op: &str, name: &str, id: u64) -> usize {
+        match self.owners.get(&id) {
+            Some(&owner) => owner,
+            None => panic!("{op}: `{name}` is not in the model that `Sharded` was made for"),
+        }
+    }
+
+    #[track_caller]
+    fn try_step(&mut self, model: &mut dyn Module, grads: &mut Grads) -> Result<()> {
+        let (params, mut owners) = (model.named_params(), Vec::new());
+        for (name, param) in &params {
+            owners.push(self.owner_of("step", name, param.id()));
+        }
+        let (mut stepping, mut squares) = (Vec::new(), 0.0);
+        for ((_, param), &owner) in params.iter().zip(&owners) {
+            let grad = grads.of(param).filter(|_| owner == self.world.rank() && !param.is_frozen());
+            squares += grad.filter(|_| self.inner.needs_grad_norm()).map_or(0.0, sum_of_squares);
+            stepping.push(u64::from(grad.is_some()));
+        }
+        let in_model = params.iter().filter(|(_, param)| grads.of(param).is_some()).count();
+        let others_remain = grads.iter().count() > in_model;
+
+        let call = format!("{STEP}\nthe owners {owners:?}");
+        let words = [stepping, vec![squares.to_bits(), others_remain.into()]].concat();
+        let words = self.world.run(STEP, move |world| world.link().agree(call, words))?;
+        let [squares, others_remain] = [0, 1].map(|at| at + owners.len());
+
+        let shard = grads.set_shard(None);
+        for ((_, param), _) in params.iter().zip(&owners).filter(|(_, o)| **o != self.world.rank())
+        {
+            grads.take(param);
+        }
+        if self.inner.needs_grad_norm() {
+            let squares: f64 = words.iter().map(|words| f64::from_bits(words[squares])).sum();
+            self.inner.step_with_norm(model, grads, Some(squares.sqrt()));
+        } else {
+            self.inner.step(model, grads);
+        }
+        grads.set_shard(shard.filter(|_| words.iter().any(|words| words[others_remain] != 0)));
+
+        let params = model.named_params_mut().into_iter().zip(owners).enumerate();
+        let stepped = params.filter(|(at, (_, owner))| words[*owner][*at] != 0);
+        let mut stepped = stepped.map(|(_, ((_, param), owner))| (param, owner)).peekable();
+        while self.world.size() > 1 && stepped.peek().is_some() {
+            let (mut group, mut values) = (Vec::new(), 0);
+            while let Some((param, owner)) = stepped.next_if(|_| values < VALUES_AT_A_TIME) {
+                values += param.numel();
+                group.push((param, owner));
+            }
+            self.spread(group)?;
+        }
+        Ok(())
+    }
+
+    /// Copies each parameter from its owner to the other ranks.
+    fn spread(&self, params: Vec<(&mut Param, usize)>) -> Result<()> {
+        let rank = self.world.rank();
+        let parts = params.iter().map(|(param, owner)| {
+            let value = match *owner == rank {
+                true => param.detach(),
+                false => blank(param.dtype(), param.shape()),
+            };
+            Part::new(value, Vec::new(), Some(*owner))
+        });
+        let mut parts: Vec<Part> = parts.collect();
+        let sent: Vec<_> = parts.iter().map(|part| (part.dtype, &part.shape)).collect();
+        let call = format!("{STEP}\nthe parameters {sent:?}");
+        let parts = self.world.run(STEP, move |world| {
+            world.link().agree(call, Vec::new())?;
+            world.link().broadcast(&mut parts).map(|()| parts)
+        })?;
+        for ((param, _), part) in params.into_iter().zip(parts).filter(|((_, o), _)| *o != rank) {
+            param.set(part.into_value());
+        }
+        Ok(())
+    }
+}
+
+impl<O: Optimizer> Optimizer for Sharded<O> {
+    fn state(&self) -> &State {
+        self.inner.state()
+    }
+
+    fn state_mut(&mut self) -> &mut State {
+        self.inner.state_mut()
+    }
+
+    fn buffer_names(&self) -> &[&'static str] {
+        self.inner.buffer_names()
+    }
+
+    fn update(&self, update: Update<'_>) {
+        self.inner.update(update);
+    }
+
+    fn needs_grad_norm(&self) -> bool {
+        self.inner.needs_grad_norm()
+    }
+
+    #[track_caller]
+    fn step(&mut self, model: &mut dyn Module, grads: &mut Grads) {
+        if let Err(error) = self.try_step(model, grads) {
+            panic!("step: {error}");
+        }
+    }
+
+    fn named_state(&self) -> Vec<(String, Tensor)> {
+        let local = self.inner.named_state().into_iter();
+        let (own, mut all): (Vec<_>, Vec<_>) = local.partition(|(key, _)| param_of(key).is_some());
+        let gathered = self.world.run(STATE, move |world| gather_named(world, &own));
+        all.extend(gathered.unwrap_or_else(|error| panic!("named_state: {error}")));
+        all.sort_by(|(a, _), (b, _)| param_of(a).cmp(&param_of(b)));
+        all
+    }
+
+    fn load_state(
+        &mut self,
+        model: &dyn Params,
+        tensors: &[(String, Tensor)],
+    ) -> std::result::Result<(), StateError> {
+        let params = model.named_params();
+        let is_own = |(name, param): &&(String, &Param)| {
+            self.owner_of("load_state", name, param.id()) == self.world.rank()
+        };
+        let own: HashSet<&str> = params.iter().filter(is_own).map(|(name, _)| &**name).collect();
+        let kept = tensors.iter().filter(|(key, _)| param_of(key).is_none_or(|p| own.contains(p)));
+        // The whole is checked first, so that every rank refuses a bad checkpoint, and alike.
+        self.inner.load_state(model, tensors)?;
+        self.inner.load_state(model, &kept.cloned().collect::<Vec<_>>())
+    }
+}
+
+/// The named tensors of all ranks.
+fn gather_named(world: &World, own: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>> {
+    let mut words = Vec::new();
+    for (name, tensor) in own {
+        let dtype = DTYPES.iter().position(|&dtype| dtype == tensor.dtype()).expect("it is listed");
+        words.extend([name.len(), tensor.rank(), dtype].map(|word| word as u64));
+        words.extend(name.bytes().map(u64::from));
+        words.extend(tensor.shape().iter().map(|&size| size as u64));
+    }
+    let (mut names, mut parts, mut own) = (Vec::new(), Vec::new(), own.iter());
+    for (owner, words) in world.link().agree(STATE.to_owned(), words)?.iter().enumerate() {
+        let mut words = words.iter().map(|&word| word as usize);
+        while let (Some(length), Some(rank), Some(dtype)) =
+            (words.next(), words.next(), words.next())
+        {
+            let name: Vec<u8> = words.by_ref().take(length).map(|byte| byte as u8).collect();
+            let shape: Vec<usize> = words.by_ref().take(rank).collect();
+            let value =
+                if owner == world.rank() { own.next().map(|(_, t)| t.clone()) } else { None };
+            names.push(String::from_utf8_lossy(&name).into_owned());
+            parts.push(Part::sent_by(owner, value, DTYPES[dtype], &shape));
+        }
+    }
+    world.link().broadcast(&mut parts)?;
+    Ok(names.into_iter().zip(parts.into_iter().map(Part::into_value)).collect())
+}

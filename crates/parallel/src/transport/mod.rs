@@ -1,0 +1,114 @@
+//! The one interface behind which threads and MPI sit.
+
+pub(crate) mod background;
+#[cfg(feature = "mpi")]
+pub(crate) mod mpi;
+pub(crate) mod threads;
+
+use gradwright_autodiff::__private::tensor::exchange::blank;
+use gradwright_autodiff::{DType, Tensor};
+
+use crate::error::{Error, Result};
+
+/// What a rank says before a collective moves any data.
+#[derive(Clone, Debug)]
+pub(crate) struct Note {
+    /// What must be the same on all ranks. The first line names the call.
+    pub call: String,
+    /// What may differ, such as sample counts.
+    pub words: Vec<u64>,
+}
+
+/// One tensor of a collective. All but `value` is the same on every rank.
+#[derive(Debug)]
+pub(crate) struct Part {
+    /// This rank's input, if it has one, and afterwards its result, if it gets one.
+    pub value: Option<Tensor>,
+    pub dtype: DType,
+    pub shape: Vec<usize>,
+    /// Each rank's factor in a sum of floats. A rank whose factor is 0 needs no value.
+    pub weights: Vec<f64>,
+    /// The one rank that receives a reduction, or that sends a broadcast.
+    pub owner: Option<usize>,
+}
+
+impl Part {
+    pub fn new(value: Tensor, weights: Vec<f64>, owner: Option<usize>) -> Self {
+        let (dtype, shape) = (value.dtype(), value.shape().to_vec());
+        Self { value: Some(value), dtype, shape, weights, owner }
+    }
+
+    /// A part for `owner` to broadcast. Other ranks may give a tensor to be overwritten.
+    pub fn sent_by(owner: usize, value: Option<Tensor>, dtype: DType, shape: &[usize]) -> Self {
+        Self { value, dtype, shape: shape.to_vec(), weights: Vec::new(), owner: Some(owner) }
+    }
+
+    pub fn numel(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn is_for(&self, rank: usize) -> bool {
+        self.owner.is_none_or(|owner| owner == rank)
+    }
+
+    /// The tensor to write the result into.
+    pub fn target(&mut self) -> &mut Tensor {
+        self.value.get_or_insert_with(|| blank(self.dtype, &self.shape))
+    }
+
+    pub fn into_value(self) -> Tensor {
+        self.value.expect("this rank gave or received the part")
+    }
+}
+
+/// How a reduction combines the ranks' values.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Combine {
+    /// Weighted for floats, plain for integers.
+    Sum,
+    /// For integers only.
+    Max,
+}
+
+/// One rank's blocking connection to the others.
+///
+/// The methods that move tensors trust that the ranks agree: call [`agree`](Self::agree) first.
+pub(crate) trait Link: Send + Sync {
+    /// Every rank's note, in rank order.
+    fn notes(&self, note: Note) -> Result<Vec<Note>>;
+
+    /// Combines each part over the ranks. The parts have one dtype.
+    fn reduce(&self, parts: &mut [Part], combine: Combine) -> Result<()>;
+
+    /// Copies each part from its owner to the other ranks.
+    fn broadcast(&self, parts: &mut [Part]) -> Result<()>;
+
+    /// Sends the `r`th equal piece of `x` to rank `r`, and joins the pieces that arrive.
+    fn all_to_all(&self, x: &Tensor) -> Result<Tensor>;
+
+    /// Checks that all ranks are in the same call, and returns each rank's words.
+    fn agree(&self, call: String, words: Vec<u64>) -> Result<Vec<Vec<u64>>> {
+        let notes = self.notes(Note { call, words })?;
+        match notes.iter().position(|note| note.call != notes[0].call) {
+            Some(rank) => Err(mismatch(&notes[0].call, rank, &notes[rank].call)),
+            None => Ok(notes.into_iter().map(|note| note.words).collect()),
+        }
+    }
+}
+
+/// The last call of every rank, so that one that leaves early is a mismatch and not a hang.
+pub(crate) const END: &str = "the end of its program";
+
+/// The first line of a call's description.
+pub(crate) fn name_of(call: &str) -> &str {
+    call.lines().next().unwrap_or_default()
+}
+
+fn mismatch(first: &str, rank: usize, other: &str) -> Error {
+    let line = first.lines().zip(other.lines()).take_while(|(a, b)| a == b).count();
+    let [ours, theirs] = [first, other].map(|call| call.lines().nth(line).unwrap_or("nothing"));
+    Error::Mismatch(match line {
+        0 => format!("rank 0 is at {ours}, but rank {rank} is at {theirs}"),
+        _ => format!("in {}, rank 0 has {ours} where rank {rank} has {theirs}", name_of(first)),
+    })
+}

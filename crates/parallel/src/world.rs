@@ -1,0 +1,147 @@
+//! A rank's handle on the others.
+
+use std::fmt;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::Duration;
+
+use gradwright_autodiff::__private::tensor::RandomState;
+
+use crate::error::{Error, Result, panic_message};
+use crate::transport::background::{Background, Pending};
+use crate::transport::{END, Link};
+
+/// One rank's view of all the ranks of a [`Launch`](crate::Launch). A clone is the same rank.
+///
+/// Every rank must call the same collectives in the same order. Their results are constants, with
+/// the same bits on every rank that receives them.
+#[derive(Clone)]
+pub struct World(Arc<Rank>);
+
+struct Rank {
+    rank: usize,
+    size: usize,
+    link: Arc<dyn Link>,
+    background: Option<Background>,
+    failure: OnceLock<Error>,
+    backward: Backward,
+}
+
+/// What a differentiable collective and a reduction must know of each other.
+#[derive(Default)]
+pub(crate) struct Backward {
+    /// What the running pass weighs in the coming reduction, for each lane. Empty means 1.
+    pub weights: Mutex<Vec<usize>>,
+    /// Cloned by each collective whose backward has yet to run.
+    pub awaited: Arc<()>,
+}
+
+impl World {
+    pub(crate) fn new(
+        rank: usize,
+        size: usize,
+        link: Arc<dyn Link>,
+        background: Option<Background>,
+    ) -> Self {
+        let (failure, backward) = Default::default();
+        Self(Arc::new(Rank { rank, size, link, background, failure, backward }))
+    }
+
+    /// This rank's number, from 0.
+    pub fn rank(&self) -> usize {
+        self.0.rank
+    }
+
+    /// The number of ranks.
+    pub fn size(&self) -> usize {
+        self.0.size
+    }
+
+    /// Whether this is rank 0, which by custom prints and saves.
+    pub fn is_root(&self) -> bool {
+        self.rank() == 0
+    }
+
+    /// This rank's part of `0..count`. The parts follow each other in rank order and differ in
+    /// length by at most one, so no sample is repeated or dropped. A part may be empty.
+    pub fn share(&self, count: usize) -> Range<usize> {
+        share(count, self.rank(), self.size())
+    }
+
+    /// Moves this thread's random generator to the stream of this rank, so that ranks draw
+    /// different dropout masks. A launch does this at the start; do it again after `seed`, or after
+    /// restoring a checkpoint's random state.
+    pub fn separate_random_streams(&self) {
+        RandomState { stream: self.rank() as u64, ..RandomState::current() }.restore();
+    }
+
+    /// The transport. Only a job may use it, on the world that it is given.
+    pub(crate) fn link(&self) -> &dyn Link {
+        &*self.0.link
+    }
+
+    pub(crate) fn backward(&self) -> &Backward {
+        &self.0.backward
+    }
+
+    /// Starts a job of collectives: in the background under MPI, and here and now on threads.
+    pub(crate) fn start<T: Send + 'static>(
+        &self,
+        call: &'static str,
+        job: impl FnOnce(&World) -> Result<T> + Send + 'static,
+    ) -> Pending<T> {
+        match &self.0.background {
+            Some(background) if self.0.failure.get().is_none() => background.start(call, job),
+            _ => Pending::Done(self.run_here(job)),
+        }
+    }
+
+    /// Runs a job of collectives to its end.
+    pub(crate) fn run<T: Send + 'static>(
+        &self,
+        call: &'static str,
+        job: impl FnOnce(&World) -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        self.start(call, job).wait(self)
+    }
+
+    /// Runs a job on this thread. One that stops halfway leaves the ranks out of step for good.
+    pub(crate) fn run_here<T>(&self, job: impl FnOnce(&World) -> Result<T>) -> Result<T> {
+        if let Some(failure) = self.0.failure.get() {
+            return Err(failure.clone());
+        }
+        let result = catch_unwind(AssertUnwindSafe(|| job(self))).unwrap_or_else(|payload| {
+            Err(Error::Panicked { rank: self.rank(), message: panic_message(&*payload) })
+        });
+        result.map_err(|error| self.fail(error))
+    }
+
+    /// Ends this rank's world, and returns the first cause.
+    pub(crate) fn fail(&self, error: Error) -> Error {
+        self.0.failure.get_or_init(|| error).clone()
+    }
+
+    /// Waits, for as long as it takes, until every rank has come to the end of its program.
+    pub(crate) fn end(&self) -> Result<()> {
+        let mut ending = self.start(END, |world| world.link().agree(END.to_owned(), Vec::new()));
+        if let Pending::Running { timeout, .. } = &mut ending {
+            *timeout = Duration::MAX;
+        }
+        ending.wait(self)?;
+        self.fail(Error::Ended);
+        Ok(())
+    }
+}
+
+/// The part of `0..count` that falls to one of `size` ranks.
+pub(crate) fn share(count: usize, rank: usize, size: usize) -> Range<usize> {
+    let start = |rank: usize| rank * (count / size) + rank.min(count % size);
+    start(rank)..start(rank + 1)
+}
+
+impl fmt::Debug for World {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("World").field("rank", &self.rank()).field("size", &self.size()).finish()
+    }
+}

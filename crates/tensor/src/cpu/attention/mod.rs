@@ -1,1 +1,231 @@
-//! Attention kernels.
+//! Attention, a block of queries at a time, so that the scores stay in the cache.
+//!
+//! The backward pass computes each block's weights again, and so nothing of size `L · S` is kept.
+#![allow(unsafe_code)]
+
+mod rows;
+
+use std::cmp::Reverse;
+use std::ops::Range;
+
+use super::matmul::{Matrix, MatrixMut, Product, Real, Shared, Walk, matrix_start, share_items};
+use super::simd::vectorized;
+use crate::Tensor;
+use crate::dtype::with_float;
+use crate::layout::Layout;
+use crate::shape::Dims;
+
+const QUERY_BLOCK: usize = 128;
+
+/// The checked inputs of one attention, all broadcast to the same leading axes.
+#[derive(Clone)]
+pub struct Heads {
+    pub(crate) q: Tensor,
+    pub(crate) k: Tensor,
+    pub(crate) v: Tensor,
+    pub(crate) mask: Option<Tensor>,
+    pub(crate) bias: Option<Tensor>,
+    pub(crate) causal: bool,
+    pub(crate) scale: f64,
+}
+
+/// Some queries of one head, and how many keys they can see.
+struct Block {
+    head: usize,
+    queries: Range<usize>,
+    keys: usize,
+}
+
+impl Heads {
+    /// The result. Its heads are interleaved like those of `q`, so joining them copies nothing.
+    pub(crate) fn forward(&self) -> Tensor {
+        let mut out = stale_like(&self.q, self.v.size(-1));
+        with_float!(out.dtype(), T => self.forward_into(&Output::<T>::new(&mut out)));
+        out
+    }
+
+    /// The gradients of `q`, `k`, `v` and the bias, where needed, not yet summed over broadcasts.
+    pub fn backward(&self, grad: &Tensor, needs: [bool; 4]) -> [Option<Tensor>; 4] {
+        let like = [Some(&self.q), Some(&self.k), Some(&self.v), self.bias.as_ref()];
+        let mut grads: [Option<Tensor>; 4] = std::array::from_fn(|input| {
+            let x = like[input].filter(|_| needs[input])?;
+            // Keys that no query sees are never visited.
+            let has_gaps = self.q.size(-2) == 0 || (self.causal && input > 0);
+            let mut grad = stale_like(x, x.size(-1));
+            if has_gaps {
+                with_float!(grad.dtype(), T => grad.data_mut::<T>().fill(0.0));
+            }
+            Some(grad)
+        });
+        with_float!(grad.dtype(), T => {
+            self.backward_into(grad, &grads.each_mut().map(|x| x.as_mut().map(Output::<T>::new)));
+        });
+        grads
+    }
+
+    /// Calls `run(block, scratch, threads)` on every block, a head's in order and on one thread.
+    fn for_each_block<T: Real>(
+        &self,
+        scratches: usize,
+        run: impl Fn(&Block, &mut [T], usize) + Sync,
+    ) {
+        let (queries, keys) = (self.q.size(-2), self.k.size(-2));
+        let heads = self.q.shape()[..self.q.rank() - 2].iter().product();
+        let work = queries * keys * (self.q.size(-1) + self.v.size(-1));
+        share_items(heads, work, |heads, threads| {
+            let mut scratch = Tensor::stale(T::DTYPE, &[scratches, QUERY_BLOCK.min(queries), keys]);
+            for head in heads {
+                for first in (0..queries).step_by(QUERY_BLOCK) {
+                    let queries = first..queries.min(first + QUERY_BLOCK);
+                    let keys = if self.causal { keys.min(queries.end) } else { keys };
+                    let scratch = &mut scratch.data_mut()[..scratches * queries.len() * keys];
+                    run(&Block { head, queries, keys }, scratch, threads);
+                }
+            }
+        });
+    }
+
+    /// Fills `weights` with the softmax of the block's masked scores.
+    fn weigh<T: Real>(&self, block: &Block, weights: &mut [T], threads: usize) {
+        let &Block { head, ref queries, keys } = block;
+        if keys == 0 {
+            return;
+        }
+        Product::new(rows_of(&self.q, head, queries), rows_of(&self.k, head, &(0..keys)).transposed())
+            .scaled(self.scale)
+            .write_within(threads, MatrixMut::row_major(weights, queries.len(), keys));
+        let locate = |x: &Tensor| {
+            let strides = &x.layout.strides[x.rank() - 2..];
+            (matrix_start(&x.layout, head), strides[0], strides[1])
+        };
+        let bias = self.bias.as_ref().map(|bias| (bias.data::<T>(), locate(bias)));
+        let mask = self.mask.as_ref().map(|mask| (mask.data::<u8>(), locate(mask)));
+        vectorized(
+            #[inline(always)]
+            || {
+                for (query, row) in queries.clone().zip(weights.chunks_exact_mut(keys)) {
+                    if let Some((bias, (start, down, across))) = bias {
+                        rows::add_bias(row, &bias[start + query * down..], across);
+                    }
+                    if let Some((mask, (start, down, across))) = mask {
+                        rows::apply_mask(row, &mask[start + query * down..], across);
+                    }
+                    if self.causal {
+                        row[keys.min(query + 1)..].fill(T::NEG_INFINITY);
+                    }
+                    rows::softmax(row);
+                }
+            },
+        );
+    }
+
+    fn forward_into<T: Real>(&self, out: &Output<'_, T>) {
+        self.for_each_block(1, |block, weights: &mut [T], threads| {
+            let &Block { head, ref queries, keys } = block;
+            self.weigh(block, weights, threads);
+            let weights = Matrix::row_major(weights, queries.len(), keys);
+            // SAFETY: a head belongs to one thread.
+            let out = unsafe { out.rows(head, queries) };
+            Product::new(weights, rows_of(&self.v, head, &(0..keys))).write_within(threads, out);
+        });
+    }
+
+    fn backward_into<T: Real>(&self, grad: &Tensor, grads: &[Option<Output<'_, T>>; 4]) {
+        let [d_q, d_k, d_v, d_bias] = grads;
+        self.for_each_block(2, |block, scratch: &mut [T], threads| {
+            let &Block { head, ref queries, keys } = block;
+            let (count, seen) = (queries.len(), &(0..keys));
+            let accumulate = self.causal || queries.start > 0;
+            let write = |product: Product<'_, T>, to: &Option<Output<'_, T>>, rows| {
+                if let Some(to) = to {
+                    // SAFETY: a head belongs to one thread.
+                    product.write_within(threads, unsafe { to.rows(head, rows) });
+                }
+            };
+            let (weights, d_scores) = scratch.split_at_mut(count * keys);
+            self.weigh(block, weights, threads);
+            let grad = rows_of(grad, head, queries);
+            let by_key = Matrix::row_major(weights, count, keys).transposed();
+            write(Product::new(by_key, grad).accumulating(accumulate), d_v, seen);
+
+            Product::new(grad, rows_of(&self.v, head, seen).transposed())
+                .write_within(threads, MatrixMut::row_major(d_scores, count, keys));
+            vectorized(
+                #[inline(always)]
+                || {
+                    for row in (0..count).map(|row| row * keys..(row + 1) * keys) {
+                        rows::softmax_gradient(&weights[row.clone()], &mut d_scores[row]);
+                    }
+                },
+            );
+            if let (Some(d_bias), true) = (d_bias, keys > 0) {
+                for (query, row) in queries.clone().zip(d_scores.chunks_exact(keys)) {
+                    // SAFETY: a head belongs to one thread.
+                    unsafe { d_bias.row(head, query, keys) }.copy_from_slice(row);
+                }
+            }
+            let d_scores = Matrix::row_major(d_scores, count, keys);
+            let (q, k) = (rows_of(&self.q, head, queries), rows_of(&self.k, head, seen));
+            write(Product::new(d_scores, k).scaled(self.scale), d_q, queries);
+            let for_keys = Product::new(d_scores.transposed(), q).scaled(self.scale);
+            write(for_keys.accumulating(accumulate), d_k, seen);
+        });
+    }
+}
+
+/// The start and the sides of some rows of one head.
+fn locate(layout: &Layout, head: usize, rows: &Range<usize>) -> (usize, Walk, Walk) {
+    let last = layout.shape.len() - 1;
+    let (down, across) = (layout.strides[last - 1], layout.strides[last]);
+    let start = matrix_start(layout, head) + rows.start * down;
+    (start, Walk::line(rows.len(), down), Walk::line(layout.shape[last], across))
+}
+
+fn rows_of<'a, T: Real>(x: &'a Tensor, head: usize, rows: &Range<usize>) -> Matrix<'a, T> {
+    let (start, rows, columns) = locate(&x.layout, head, rows);
+    Matrix::new(x.data(), start, rows, columns)
+}
+
+/// A dense tensor shaped like `x` but for its last axis, with the others in the same memory order.
+fn stale_like(x: &Tensor, last: usize) -> Tensor {
+    let mut order: Dims = (0..x.rank()).collect();
+    if !x.layout.repeats_elements() {
+        order[..x.rank() - 1].sort_by_key(|&axis| Reverse(x.layout.strides[axis]));
+    }
+    let mut shape = x.layout.permuted(&order).shape;
+    shape[x.rank() - 1] = last;
+    let mut inverse = order.clone();
+    order.iter().enumerate().for_each(|(to, &from)| inverse[from] = to);
+    let mut out = Tensor::stale(x.dtype(), &shape);
+    out.layout = out.layout.permuted(&inverse);
+    out
+}
+
+/// A tensor from [`stale_like`], whose heads are written by several threads.
+struct Output<'a, T> {
+    layout: Layout,
+    data: Shared<'a, T>,
+}
+
+impl<'a, T: Real> Output<'a, T> {
+    fn new(tensor: &'a mut Tensor) -> Self {
+        Self { layout: tensor.layout.clone(), data: Shared::new(tensor.data_mut()) }
+    }
+
+    /// # Safety
+    /// No other thread uses this head.
+    unsafe fn rows(&self, head: usize, rows: &Range<usize>) -> MatrixMut<'a, T> {
+        let (start, rows, columns) = locate(&self.layout, head, rows);
+        // SAFETY: the tensor is dense, so heads share no element.
+        unsafe { self.data.matrix(start, rows, columns) }
+    }
+
+    /// The first `len` elements of a row.
+    ///
+    /// # Safety
+    /// Nothing else uses this head, and the row is that long.
+    unsafe fn row(&self, head: usize, row: usize, len: usize) -> &'a mut [T] {
+        // SAFETY: the tensor is dense, so heads share no element, and its last axis has stride 1.
+        unsafe { self.data.slice(locate(&self.layout, head, &(row..row + 1)).0, len) }
+    }
+}

@@ -1,0 +1,230 @@
+//! Pooling, with the channels of a pixel as the vector.
+
+use std::ops::Range;
+
+use super::Window;
+use super::chunks::{chunk, chunk_mut, for_each_chunk};
+use super::images::{channels_last, dimensions, stale_images, write_items};
+use crate::Tensor;
+use crate::cpu::matmul::Real;
+use crate::cpu::simd::vectorized;
+use crate::cpu::threads::{run_tasks, task_count};
+use crate::dtype::with_float;
+
+/// Which pixels of an image each output pixel reads.
+#[derive(Clone, Copy, Debug)]
+pub struct Regions {
+    spans: Spans,
+    image: [usize; 2],
+    output: [usize; 2],
+    /// What an average divides by, if not by the pixels that it reads.
+    divisor: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Spans {
+    Sliding(Window),
+    Adaptive,
+}
+
+impl Regions {
+    pub(crate) fn sliding(window: Window, image: [usize; 2], count_padding: bool) -> Self {
+        let (output, divisor) = (window.output_size(image), count_padding.then(|| window.taps()));
+        Self { spans: Spans::Sliding(window), image, output, divisor }
+    }
+
+    pub(crate) fn adaptive(image: [usize; 2], output: [usize; 2]) -> Self {
+        Self { spans: Spans::Adaptive, image, output, divisor: None }
+    }
+
+    /// The rows or columns that output position `at` reads. There is at least one.
+    #[inline(always)]
+    fn span(&self, axis: usize, at: usize) -> Range<usize> {
+        let (length, count) = (self.image[axis], self.output[axis]);
+        match self.spans {
+            Spans::Sliding(Window { size, stride, padding, .. }) => {
+                let start = at * stride[axis];
+                start.saturating_sub(padding[axis])..length.min(start + size[axis] - padding[axis])
+            }
+            Spans::Adaptive => at * length / count..((at + 1) * length).div_ceil(count),
+        }
+    }
+
+    #[inline(always)]
+    fn weight<T: Real>(&self, rows: &Range<usize>, columns: &Range<usize>) -> T {
+        T::from_f64(1.0 / self.divisor.unwrap_or(rows.len() * columns.len()) as f64)
+    }
+
+    /// The maximum of each region, and which of the region's pixels had it first, as a number in
+    /// the same dtype so that both fill a vector alike.
+    pub fn max(&self, x: &Tensor) -> (Tensor, Tensor) {
+        with_float!(x.dtype(), T => self.max_of::<T>(&channels_last::<T>(x)))
+    }
+
+    /// Gives each element of `grad` to the pixel that [`Self::max`] chose.
+    pub fn max_gradient(&self, grad: &Tensor, choices: &Tensor) -> Tensor {
+        with_float!(grad.dtype(), T => self.spread::<T, true>(grad, choices.data()))
+    }
+
+    pub(crate) fn average(&self, x: &Tensor) -> Tensor {
+        with_float!(x.dtype(), T => self.average_of::<T>(&channels_last::<T>(x)))
+    }
+
+    /// Shares each element of `grad` equally over its region.
+    pub fn average_gradient(&self, grad: &Tensor) -> Tensor {
+        with_float!(grad.dtype(), T => self.spread::<T, false>(grad, &[]))
+    }
+
+    fn max_of<T: Real>(&self, x: &Tensor) -> (Tensor, Tensor) {
+        let ([batch, channels, height, width], _) = dimensions(x);
+        let [high, wide] = self.output;
+        let [mut out, mut choices] =
+            [(); 2].map(|()| stale_images(x.dtype(), [batch, channels, high, wide]));
+        if out.numel() == 0 {
+            return (out, choices);
+        }
+        let (rows_each, line) = ((batch * high).div_ceil(task_count(x.numel())), wide * channels);
+        let [maxima, chosen] =
+            [&mut out, &mut choices].map(|x| x.data_mut::<T>().chunks_mut(rows_each * line));
+        run_tasks(maxima.zip(chosen).enumerate(), |(task, (maxima, chosen))| {
+            let lines = maxima.chunks_exact_mut(line).zip(chosen.chunks_exact_mut(line));
+            for (at, (maxima, chosen)) in (task * rows_each..).zip(lines) {
+                let image = &x.data::<T>()[at / high * height * width * channels..];
+                let rows = self.span(0, at % high);
+                vectorized(
+                    #[inline(always)]
+                    || self.max_line(image, rows, channels, maxima, chosen),
+                );
+            }
+        });
+        (out, choices)
+    }
+
+    #[inline(always)]
+    fn max_line<T: Real>(
+        &self,
+        image: &[T],
+        rows: Range<usize>,
+        channels: usize,
+        maxima: &mut [T],
+        chosen: &mut [T],
+    ) {
+        for at in 0..self.output[1] {
+            let columns = self.span(1, at);
+            for_each_chunk!(first, N in channels => {
+                let (mut best, mut choice) = ([T::NEG_INFINITY; N], [T::ZERO; N]);
+                let mut number = T::ZERO;
+                for y in rows.clone() {
+                    for x in columns.clone() {
+                        let values = chunk::<T, N>(image, (y * self.image[1] + x) * channels + first);
+                        for i in 0..N {
+                            let is_nan = values[i].partial_cmp(&values[i]).is_none();
+                            let wins = (values[i] > best[i]) | is_nan;
+                            best[i] = if wins { values[i] } else { best[i] };
+                            choice[i] = if wins { number } else { choice[i] };
+                        }
+                        number += T::ONE;
+                    }
+                }
+                *chunk_mut(maxima, at * channels + first) = best;
+                *chunk_mut(chosen, at * channels + first) = choice;
+            });
+        }
+    }
+
+    fn average_of<T: Real>(&self, x: &Tensor) -> Tensor {
+        let ([batch, channels, height, width], _) = dimensions(x);
+        let [high, wide] = self.output;
+        let mut out = stale_images(x.dtype(), [batch, channels, high, wide]);
+        write_items(out.data_mut::<T>(), (batch * high, wide * channels), x.numel(), |first, lines| {
+            for (at, line) in (first..).zip(lines.chunks_exact_mut(wide * channels)) {
+                let image = &x.data::<T>()[at / high * height * width * channels..];
+                let rows = self.span(0, at % high);
+                vectorized(
+                    #[inline(always)]
+                    || self.average_line(image, rows, channels, line),
+                );
+            }
+        });
+        out
+    }
+
+    #[inline(always)]
+    fn average_line<T: Real>(&self, image: &[T], rows: Range<usize>, channels: usize, line: &mut [T]) {
+        for at in 0..self.output[1] {
+            let columns = self.span(1, at);
+            let weight: T = self.weight(&rows, &columns);
+            for_each_chunk!(first, N in channels => {
+                let mut total = [T::ZERO; N];
+                for y in rows.clone() {
+                    // A sum for each row keeps the rounding error of a large region small.
+                    let mut sum = [T::ZERO; N];
+                    for x in columns.clone() {
+                        let values = chunk::<T, N>(image, (y * self.image[1] + x) * channels + first);
+                        (0..N).for_each(|i| sum[i] += values[i]);
+                    }
+                    (0..N).for_each(|i| total[i] += sum[i]);
+                }
+                *chunk_mut(line, at * channels + first) = total.map(|sum| sum * weight);
+            });
+        }
+    }
+
+    /// The gradient of a maximum, which needs its `choices`, or of an average.
+    fn spread<T: Real, const IS_MAX: bool>(&self, grad: &Tensor, choices: &[T]) -> Tensor {
+        let grad = channels_last::<T>(grad);
+        let (([batch, channels, high, wide], _), [height, width]) = (dimensions(&grad), self.image);
+        let mut out = stale_images(grad.dtype(), [batch, channels, height, width]);
+        let (row, size) = (width * channels, height * width * channels);
+        write_items(out.data_mut::<T>(), (batch, size), batch * size, |first, images| {
+            for (n, image) in (first..).zip(images.chunks_exact_mut(size)) {
+                // Rows are cleared just before they are added to, while that keeps them in L1.
+                let mut cleared = 0;
+                for y in 0..high {
+                    let (rows, start) = (self.span(0, y), (n * high + y) * wide * channels);
+                    image[cleared * row..rows.end * row].fill(T::ZERO);
+                    cleared = rows.end;
+                    let line = &grad.data()[start..];
+                    let chosen = if IS_MAX { &choices[start..] } else { line };
+                    vectorized(
+                        #[inline(always)]
+                        || self.spread_line::<T, IS_MAX>(image, rows, channels, line, chosen),
+                    );
+                }
+                image[cleared * row..].fill(T::ZERO);
+            }
+        });
+        out
+    }
+
+    #[inline(always)]
+    fn spread_line<T: Real, const IS_MAX: bool>(
+        &self,
+        image: &mut [T],
+        rows: Range<usize>,
+        channels: usize,
+        line: &[T],
+        chosen: &[T],
+    ) {
+        for at in 0..self.output[1] {
+            let columns = self.span(1, at);
+            let weight = if IS_MAX { T::ONE } else { self.weight(&rows, &columns) };
+            for_each_chunk!(first, N in channels => {
+                let [grad, choice] = [line, chosen].map(|x| chunk::<T, N>(x, at * channels + first));
+                let mut number = T::ZERO;
+                for y in rows.clone() {
+                    for x in columns.clone() {
+                        let to = chunk_mut::<T, N>(image, (y * self.image[1] + x) * channels + first);
+                        let mut sums = *to;
+                        for i in 0..N {
+                            let takes = !IS_MAX || choice[i] == number;
+                            sums[i] += if takes { grad[i] * weight } else { T::ZERO };
+                        }
+                        *to = sums;
+                        number += T::ONE;
+                    }
+                }
+            });
+        }
+    }
+}

@@ -1,0 +1,89 @@
+//! What the micro-kernels need of a vector register, and a version for any processor.
+
+use super::Real;
+
+/// The most lanes that any vector has.
+pub(super) const MAX_LANES: usize = 16;
+
+/// # Safety
+/// Every method needs the instruction set of the type, and pointers that are valid for the lanes
+/// that it touches. None needs alignment.
+pub(super) trait Vector: Copy {
+    type Element: Real;
+    const LANES: usize;
+
+    unsafe fn splat(value: Self::Element) -> Self;
+    unsafe fn load(from: *const Self::Element) -> Self;
+    unsafe fn store(self, to: *mut Self::Element);
+    /// The first `count` lanes, and zeros.
+    unsafe fn load_first(from: *const Self::Element, count: usize) -> Self;
+    unsafe fn store_first(self, to: *mut Self::Element, count: usize);
+    /// `self · factor + term`.
+    unsafe fn mul_add(self, factor: Self, term: Self) -> Self;
+    /// Transposes the square made of the first `LANES` vectors.
+    unsafe fn transpose(square: &mut [Self; MAX_LANES]);
+
+    /// Asks for the cache line at any address, valid or not.
+    #[inline(always)]
+    unsafe fn prefetch(_: *const Self::Element) {}
+}
+
+/// An array that the compiler keeps in one 128-bit register, as NEON and SSE have.
+#[derive(Clone, Copy)]
+pub(super) struct Portable<T, const N: usize>([T; N]);
+
+impl<T: Real, const N: usize> Vector for Portable<T, N> {
+    type Element = T;
+    const LANES: usize = N;
+
+    #[inline(always)]
+    unsafe fn splat(value: T) -> Self {
+        Self([value; N])
+    }
+
+    #[inline(always)]
+    unsafe fn load(from: *const T) -> Self {
+        // SAFETY: the caller vouches for `N` elements.
+        Self(unsafe { from.cast::<[T; N]>().read() })
+    }
+
+    #[inline(always)]
+    unsafe fn store(self, to: *mut T) {
+        // SAFETY: the caller vouches for `N` elements.
+        unsafe { to.cast::<[T; N]>().write(self.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn load_first(from: *const T, count: usize) -> Self {
+        // SAFETY: the caller vouches for `count` elements.
+        Self(std::array::from_fn(|i| if i < count { unsafe { *from.add(i) } } else { T::ZERO }))
+    }
+
+    #[inline(always)]
+    unsafe fn store_first(self, to: *mut T, count: usize) {
+        for (i, value) in self.0.into_iter().enumerate().take(count) {
+            // SAFETY: the caller vouches for `count` elements.
+            unsafe { *to.add(i) = value };
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn mul_add(self, factor: Self, term: Self) -> Self {
+        Self(std::array::from_fn(|i| {
+            // Without the instruction, a fused multiply-add is a slow library call.
+            if cfg!(any(target_arch = "aarch64", target_feature = "fma")) {
+                self.0[i].fused_mul_add(factor.0[i], term.0[i])
+            } else {
+                self.0[i] * factor.0[i] + term.0[i]
+            }
+        }))
+    }
+
+    #[inline(always)]
+    unsafe fn transpose(square: &mut [Self; MAX_LANES]) {
+        let old = *square;
+        for (i, row) in square.iter_mut().enumerate().take(N) {
+            *row = Self(std::array::from_fn(|j| old[j].0[i]));
+        }
+    }
+}

@@ -1,9 +1,9 @@
 //! The rule for attention.
 
-use gradwright_tensor::internal::attention::Heads;
-use gradwright_tensor::internal::sum_to;
 pub use gradwright_tensor::Attention;
 use gradwright_tensor::Tensor;
+use gradwright_tensor::internal::attention::Heads;
+use gradwright_tensor::internal::sum_to;
 
 use super::Twins;
 use crate::runtime::op::{Op, record};
@@ -34,17 +34,24 @@ impl Twins<'_> {
             (from_end > 2 || is_by_query).then(|| rank - from_end)
         };
         let samples = SampleRule::Axis(&moved);
-        record("attention", &[queries, keys, values, &mask, &bias], y, samples, heads, |heads, to| {
-            let needs = DIFFERENTIABLE.map(|input| to.needs(input));
-            let shapes = DIFFERENTIABLE.map(|input| to.shape(input));
-            to.give_all(|grad| {
-                let mut grads = heads.backward(grad, needs);
-                for (grad, shape) in grads.iter_mut().zip(shapes) {
-                    *grad = grad.as_ref().map(|grad| sum_to(grad, shape));
-                }
-                let [queries, keys, values, bias] = grads;
-                [queries, keys, values, None, bias]
-            });
-        })
+        record(
+            "attention",
+            &[queries, keys, values, &mask, &bias],
+            y,
+            samples,
+            heads,
+            |heads, to| {
+                let needs = DIFFERENTIABLE.map(|input| to.needs(input));
+                let shapes = DIFFERENTIABLE.map(|input| to.shape(input));
+                to.give_all(|grad| {
+                    let mut grads = heads.backward(grad, needs);
+                    for (grad, shape) in grads.iter_mut().zip(shapes) {
+                        *grad = grad.as_ref().map(|grad| sum_to(grad, shape));
+                    }
+                    let [queries, keys, values, bias] = grads;
+                    [queries, keys, values, None, bias]
+                });
+            },
+        )
     }
 }

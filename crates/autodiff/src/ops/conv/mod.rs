@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use gradwright_tensor::internal::conv::{Geometry, Regions};
 use gradwright_tensor::Tensor;
+use gradwright_tensor::internal::conv::{Geometry, Regions};
 pub use gradwright_tensor::{Convolution, Pooling, Sizes};
 
 use super::{Twins, kept_for};

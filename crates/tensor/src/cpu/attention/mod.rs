@@ -91,9 +91,12 @@ impl Heads {
         if keys == 0 {
             return;
         }
-        Product::new(rows_of(&self.q, head, queries), rows_of(&self.k, head, &(0..keys)).transposed())
-            .scaled(self.scale)
-            .write_within(threads, MatrixMut::row_major(weights, queries.len(), keys));
+        Product::new(
+            rows_of(&self.q, head, queries),
+            rows_of(&self.k, head, &(0..keys)).transposed(),
+        )
+        .scaled(self.scale)
+        .write_within(threads, MatrixMut::row_major(weights, queries.len(), keys));
         let locate = |x: &Tensor| {
             let strides = &x.layout.strides[x.rank() - 2..];
             (matrix_start(&x.layout, head), strides[0], strides[1])

@@ -62,7 +62,7 @@ pub(super) fn softmax<T: Real>(row: &mut [T]) {
     let max = fold((row, row), T::NEG_INFINITY, |a, _| a, |a, b| if b > a { b } else { a });
     let shift = if max == T::NEG_INFINITY { T::ZERO } else { max };
     for score in row.iter_mut() {
-        *score = T::from_f64((*score - shift).to_f64().exp());
+        *score = (*score - shift).exp();
     }
     let sum = fold((row, row), T::ZERO, |a, _| a, |a, b| a + b);
     let scale = if sum == T::ZERO { T::ZERO } else { T::ONE / sum };

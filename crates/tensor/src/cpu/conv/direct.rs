@@ -163,7 +163,8 @@ unsafe fn spread<T: Real>(
         let start = first * pixels * geometry.outputs + channels.start / inputs * outputs;
         let rows = Walk::line(count * pixels, geometry.outputs);
         let grad = Matrix::new(grad.data(), start, rows, Walk::line(outputs, 1));
-        let sums = MatrixMut::new(canvas, 0, windows(geometry, count, [image, 1, row, depth]), taps);
+        let sums =
+            MatrixMut::new(canvas, 0, windows(geometry, count, [image, 1, row, depth]), taps);
         Product::new(grad, filters).accumulating(true).write_within(1, sums);
         for (n, y) in (0..count).flat_map(|n| (0..height).map(move |y| (n, y))) {
             let from = &canvas[n * image + (top + y) * row + left * depth..];

@@ -136,21 +136,32 @@ impl Regions {
         let ([batch, channels, height, width], _) = dimensions(x);
         let [high, wide] = self.output;
         let mut out = stale_images(x.dtype(), [batch, channels, high, wide]);
-        write_items(out.data_mut::<T>(), (batch * high, wide * channels), x.numel(), |first, lines| {
-            for (at, line) in (first..).zip(lines.chunks_exact_mut(wide * channels)) {
-                let image = &x.data::<T>()[at / high * height * width * channels..];
-                let rows = self.span(0, at % high);
-                vectorized(
-                    #[inline(always)]
-                    || self.average_line(image, rows, channels, line),
-                );
-            }
-        });
+        write_items(
+            out.data_mut::<T>(),
+            (batch * high, wide * channels),
+            x.numel(),
+            |first, lines| {
+                for (at, line) in (first..).zip(lines.chunks_exact_mut(wide * channels)) {
+                    let image = &x.data::<T>()[at / high * height * width * channels..];
+                    let rows = self.span(0, at % high);
+                    vectorized(
+                        #[inline(always)]
+                        || self.average_line(image, rows, channels, line),
+                    );
+                }
+            },
+        );
         out
     }
 
     #[inline(always)]
-    fn average_line<T: Real>(&self, image: &[T], rows: Range<usize>, channels: usize, line: &mut [T]) {
+    fn average_line<T: Real>(
+        &self,
+        image: &[T],
+        rows: Range<usize>,
+        channels: usize,
+        line: &mut [T],
+    ) {
         for at in 0..self.output[1] {
             let columns = self.span(1, at);
             let weight: T = self.weight(&rows, &columns);

@@ -214,13 +214,21 @@ impl<T: Real> Part<'_, T> {
     unsafe fn pack(&self, panel: &Panel, inner: Range<usize>, to: *mut T, to_stride: usize) {
         let b = &self.product.b;
         let from = b.data[b.rows.offset(inner.start) + b.columns.offset(panel.first)..].as_ptr();
-        let job = |from_stride, rows, columns| {
-            Transfer { from, from_stride, to, to_stride, rows, columns, ending: Ending::Padded }
+        let job = |from_stride, rows, columns| Transfer {
+            from,
+            from_stride,
+            to,
+            to_stride,
+            rows,
+            columns,
+            ending: Ending::Padded,
         };
         // SAFETY: the panel lies inside `b`, and `to_stride` is its width in whole vectors.
         unsafe {
             match Packing::of(b) {
-                Packing::Rows(stride) => (self.kernels.copy)(&job(stride, inner.len(), panel.width)),
+                Packing::Rows(stride) => {
+                    (self.kernels.copy)(&job(stride, inner.len(), panel.width))
+                }
                 Packing::Columns(stride) => {
                     (self.kernels.transpose)(&job(stride, panel.width, inner.len()));
                 }

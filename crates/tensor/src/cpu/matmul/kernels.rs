@@ -39,18 +39,14 @@ macro_rules! kernels {
 
 /// `f32` or `f64`.
 pub(crate) trait Real:
-    Raw
-    + Add<Output = Self>
-    + Sub<Output = Self>
-    + Mul<Output = Self>
-    + Div<Output = Self>
-    + AddAssign
+    Raw + Add<Output = Self> + Sub<Output = Self> + Mul<Output = Self> + Div<Output = Self> + AddAssign
 {
     const ZERO: Self;
     const ONE: Self;
     const NEG_INFINITY: Self;
 
     fn fused_mul_add(self, factor: Self, term: Self) -> Self;
+    fn exp(self) -> Self;
 
     /// The kernels for AVX-512, AVX2 and any processor, as far as this one can run them.
     fn instruction_sets() -> [Option<&'static Kernels<Self>>; 3];
@@ -61,7 +57,7 @@ pub(crate) trait Real:
 }
 
 macro_rules! real {
-    ($t:ty, $avx512:ident, $avx2:ident, $portable:ty) => {
+    ($t:ty, $avx512:ident, $avx2:ident, $portable:ty, $exp:path) => {
         impl Real for $t {
             const ZERO: Self = 0.0;
             const ONE: Self = 1.0;
@@ -70,6 +66,11 @@ macro_rules! real {
             #[inline(always)]
             fn fused_mul_add(self, factor: Self, term: Self) -> Self {
                 self.mul_add(factor, term)
+            }
+
+            #[inline(always)]
+            fn exp(self) -> Self {
+                $exp(self)
             }
 
             // A tile is 6 rows high, so 32 registers allow 4 vectors across, and 16 allow 2.
@@ -93,5 +94,5 @@ macro_rules! real {
         }
     };
 }
-real!(f32, __m512, __m256, Portable<f32, 4>);
-real!(f64, __m512d, __m256d, Portable<f64, 2>);
+real!(f32, __m512, __m256, Portable<f32, 4>, crate::cpu::elementwise::math::exp);
+real!(f64, __m512d, __m256d, Portable<f64, 2>, f64::exp);

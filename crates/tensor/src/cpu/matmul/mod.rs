@@ -49,7 +49,13 @@ pub(crate) fn linear(x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Tens
 }
 
 /// Sets the writable `total` to `scale · leftᵀ · right`, plus its old value if `accumulate`.
-pub(crate) fn outer(total: &mut Tensor, left: &Tensor, right: &Tensor, scale: f64, accumulate: bool) {
+pub(crate) fn outer(
+    total: &mut Tensor,
+    left: &Tensor,
+    right: &Tensor,
+    scale: f64,
+    accumulate: bool,
+) {
     with_float!(total.dtype(), T => with_rows::<T, ()>(left, |left| with_rows(right, |right| {
         let product = Product::new(left.transposed(), right);
         product.scaled(scale).accumulating(accumulate).write(MatrixMut::of(total));

@@ -6,6 +6,7 @@ use super::blocks::{self, Packing};
 use super::kernels::Kernels;
 use super::micro::{Ending, Transfer};
 use super::{Matrix, MatrixMut, Real, Walk};
+use crate::cpu::simd::FlushDenormals;
 use crate::cpu::threads::{run_tasks, task_count};
 
 /// How many multiply-adds take as long as streaming one element.
@@ -69,7 +70,12 @@ impl<'a, T: Real> Product<'a, T> {
         self.write_with(T::fastest_kernels(), tasks_for(work).min(threads), c);
     }
 
-    pub(super) fn write_with(mut self, kernels: &Kernels<T>, tasks: usize, mut c: MatrixMut<'_, T>) {
+    pub(super) fn write_with(
+        mut self,
+        kernels: &Kernels<T>,
+        tasks: usize,
+        mut c: MatrixMut<'_, T>,
+    ) {
         let (m, inner, n) = (c.rows.len(), self.a.columns.len(), c.columns.len());
         assert!([self.a.rows, self.b.rows, self.b.columns].map(|w| w.len()) == [m, inner, n]);
         if let Start::Row(row) = self.start {
@@ -99,6 +105,7 @@ impl<'a, T: Real> Product<'a, T> {
         }
         let (m, n) = (c.rows.len(), c.columns.len());
         if tasks == 1 || !c.is_disjoint() {
+            let _flush = FlushDenormals::new();
             // SAFETY: the shapes were checked, and `c` is ours alone.
             return unsafe { blocks::multiply(kernels, &self, &c, 0..m, 0..n) };
         }

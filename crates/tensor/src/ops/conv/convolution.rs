@@ -57,7 +57,12 @@ impl<const N: usize> Convolution<N> {
 impl Geometry {
     /// Checks the shapes of an input and a weight against each other.
     #[track_caller]
-    pub fn new<const N: usize>(op: &str, x: &[usize], w: &[usize], options: Convolution<N>) -> Self {
+    pub fn new<const N: usize>(
+        op: &str,
+        x: &[usize],
+        w: &[usize],
+        options: Convolution<N>,
+    ) -> Self {
         let Convolution { stride, padding, dilation, groups } = options;
         let axes = if N == 1 { "length" } else { "height, width" };
         assert!(x.len() == N + 2, "{op}: input {x:?} is not [batch, channels, {axes}]");
@@ -91,7 +96,12 @@ impl Tensor {
     /// The cross-correlation of `[batch, in, length]` with a `weight` of
     /// `[out, in / groups, kernel]`, plus a `bias` of `[out]`.
     #[track_caller]
-    pub fn conv1d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Convolution<1>) -> Tensor {
+    pub fn conv1d(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: Convolution<1>,
+    ) -> Tensor {
         let geometry = Geometry::new("conv1d", self.shape(), weight.shape(), options);
         self.convolve("conv1d", weight, bias, &geometry)
     }
@@ -99,13 +109,24 @@ impl Tensor {
     /// The cross-correlation of `[batch, in, height, width]` with a `weight` of
     /// `[out, in / groups, kernel height, kernel width]`, plus a `bias` of `[out]`.
     #[track_caller]
-    pub fn conv2d(&self, weight: &Tensor, bias: Option<&Tensor>, options: Convolution<2>) -> Tensor {
+    pub fn conv2d(
+        &self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: Convolution<2>,
+    ) -> Tensor {
         let geometry = Geometry::new("conv2d", self.shape(), weight.shape(), options);
         self.convolve("conv2d", weight, bias, &geometry)
     }
 
     #[track_caller]
-    fn convolve(&self, op: &str, weight: &Tensor, bias: Option<&Tensor>, geometry: &Geometry) -> Tensor {
+    fn convolve(
+        &self,
+        op: &str,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        geometry: &Geometry,
+    ) -> Tensor {
         self.expect_float(op);
         self.expect_same_dtype(op, weight);
         if let Some(bias) = bias {

@@ -64,7 +64,8 @@ impl Regions {
     #[track_caller]
     pub fn of_windows(op: &str, x: &Tensor, pooling: Pooling) -> Self {
         let Pooling { size, stride, padding, count_include_pad } = pooling;
-        let (image, window) = (image_size(op, x), Window { size, stride, padding, dilation: [1; 2] });
+        let (image, window) =
+            (image_size(op, x), Window { size, stride, padding, dilation: [1; 2] });
         assert!(
             (0..2).all(|axis| window.positions(axis, image[axis]).is_some()),
             "{op}: input {:?} with padding {padding:?} is smaller than the window {size:?}",

@@ -18,30 +18,21 @@ pub enum Norm {
     Inf,
 }
 
-impl Norm {
-    pub(crate) fn of<'a>(self, tensors: impl Iterator<Item = &'a Tensor>) -> f64 {
-        self.combine(tensors.map(|tensor| match self {
-            Self::L1 => kernels::sum_of_abs(tensor),
-            Self::L2 => kernels::sum_of_squares(tensor).sqrt(),
-            Self::Inf => kernels::max_abs(tensor),
-        }))
-    }
-
-    /// The norm of a whole, from the norms of its parts.
-    #[doc(hidden)]
-    pub fn combine(self, parts: impl IntoIterator<Item = f64>) -> f64 {
-        let parts = parts.into_iter();
-        match self {
-            Self::L1 => parts.fold(0.0, |sum, part| sum + part),
-            Self::L2 => parts.fold(0.0, |sum, part| sum + part * part).sqrt(),
-            Self::Inf => parts.fold(0.0, |a, b| if b > a || b.is_nan() { b } else { a }),
-        }
-    }
-}
-
 /// The norm of all present gradients, taken as one vector.
+///
+/// If the gradients are sharded over ranks it covers all shards, so every rank must call it.
 pub fn grad_norm(grads: &Grads, norm: Norm) -> f64 {
-    norm.of(grads.iter().map(|(_, grad)| grad))
+    let total = |measure: fn(&Tensor) -> f64| {
+        grads.sum_over_shards(grads.iter().fold(0.0, |sum, (_, grad)| sum + measure(grad)))
+    };
+    match norm {
+        Norm::L1 => total(kernels::sum_of_abs),
+        Norm::L2 => total(kernels::sum_of_squares).sqrt(),
+        // Shards can only be summed, but each tensor has one owner, whose value the sum then is.
+        Norm::Inf => (grads.index().slots())
+            .map(|slot| grads.sum_over_shards(grads.slot(slot).map_or(0.0, kernels::max_abs)))
+            .fold(0.0, |a, b| if b > a || b.is_nan() { b } else { a }),
+    }
 }
 
 /// Scales all gradients by one factor, so that their joint L2 norm is at most `max_norm`.
@@ -56,16 +47,10 @@ pub fn clip_grad_norm(grads: &mut Grads, max_norm: f64) -> f64 {
 /// [`clip_grad_norm`] under any [`Norm`].
 #[track_caller]
 pub fn clip_grad_norm_by(grads: &mut Grads, max_norm: f64, norm: Norm) -> f64 {
-    let total = grad_norm(grads, norm);
-    clip_to_total(grads, max_norm, total);
-    total
-}
-
-/// Clips gradients that are all or part of a whole whose norm is `total`.
-#[track_caller]
-pub fn clip_to_total(grads: &mut Grads, max_norm: f64, total: f64) {
     range::limit("max_norm", max_norm);
+    let total = grad_norm(grads, norm);
     for_each_grad(grads, |grad| shrink(grad, max_norm, total));
+    total
 }
 
 /// Scales each gradient by a factor of its own, so that its L2 norm is at most `max_norm`.

@@ -38,9 +38,8 @@ pub mod prelude {
     };
 }
 
-/// What sharding needs, where each rank holds only some gradients. No stability is promised.
+/// What sharding needs. No stability is promised.
 #[doc(hidden)]
 pub mod __private {
-    pub use crate::clip::clip_to_total;
     pub use crate::state::param_of;
 }

@@ -1,9 +1,9 @@
 //! The step that all optimizers share.
 
 use gradwright_autodiff::__private::Collect;
+use gradwright_autodiff::__private::tensor::update::sum_of_squares;
 use gradwright_autodiff::{Grads, Module, Param, Params, Tensor};
 
-use crate::clip::Norm;
 use crate::{State, StateError, range};
 
 /// Turns gradients into new parameter values.
@@ -60,9 +60,9 @@ pub trait Optimizer {
                 work.push((name, param, grad));
             }
         }
-        let grad_norm = self
-            .needs_grad_norm()
-            .then(|| norm.unwrap_or_else(|| Norm::L2.of(work.iter().map(|(_, _, grad)| grad))));
+        let own_norm =
+            || work.iter().fold(0.0, |sum, (.., grad)| sum + sum_of_squares(grad)).sqrt();
+        let grad_norm = self.needs_grad_norm().then(|| norm.unwrap_or_else(own_norm));
 
         let (lr, buffer_count) = (self.lr(), self.buffer_names().len());
         for (name, param, grad) in work {

@@ -1,1 +1,7 @@
-//! Real architectures, with PyTorch's parameter names.
+//! Published architectures, with the parameter names of their checkpoints.
+
+mod bert;
+mod resnet;
+
+pub use bert::{Bert, BertConfig, BertEmbeddings, BertLayer};
+pub use resnet::{BasicBlock, ResNet18};

@@ -4,6 +4,10 @@ mod calls;
 mod control_flow;
 mod data_flow;
 mod first_program;
+mod generated_code;
+mod guards;
+mod locations;
+mod modules;
 
 use gradwright::prelude::*;
 

@@ -179,6 +179,26 @@ impl Step {
         }
     }
 
+    /// Makes this step, and those inside it, write to `new` in place of `old`. False if none did.
+    pub fn redirect(&mut self, old: &Place, new: &Place) -> bool {
+        let all = |steps: &mut [Step]| {
+            steps.iter_mut().fold(false, |any, step| step.redirect(old, new) | any)
+        };
+        match self {
+            Self::Call { to, .. } | Self::Move { to, .. } | Self::Zip { to, .. } => {
+                let found = to == old;
+                if found {
+                    *to = new.clone();
+                }
+                found
+            }
+            Self::Loop { body: steps, .. } | Self::Guarded { rest: steps, .. } => all(steps),
+            Self::Branch { arms, .. } => {
+                arms.iter_mut().fold(false, |any, (_, steps)| all(steps) | any)
+            }
+        }
+    }
+
     pub fn regions(&self) -> Vec<&[Step]> {
         match self {
             Self::Loop { body: steps, .. } | Self::Guarded { rest: steps, .. } => vec![steps],

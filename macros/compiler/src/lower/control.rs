@@ -15,17 +15,17 @@ use crate::{hidden, text};
 impl Lowerer {
     /// Lowers a branch, loop or labelled block. What follows is guarded if it can jump out.
     pub(super) fn control(&mut self, expr: &mut Expr) -> Flow {
+        let site = heading(expr);
         if let Some(simpler) = self.simplified(expr) {
             *expr = simpler;
         }
-        let span = expr.span();
         let earlier_exit = self.outermost_exit.take();
         let flow = match expr {
-            Expr::If(branch) => self.if_else(branch),
-            Expr::Match(branch) => self.match_arms(branch),
-            Expr::Binary(_) => self.short_circuit(expr),
+            Expr::If(branch) => self.if_else(branch, site.clone()),
+            Expr::Match(branch) => self.match_arms(branch, site.clone()),
+            Expr::Binary(_) => self.short_circuit(expr, site.clone()),
             Expr::Block(block) => self.labelled_block(block),
-            _ => self.any_loop(expr),
+            _ => self.any_loop(expr, site.clone()),
         };
         let escapes = self.outermost_exit.filter(|&target| target < self.targets.len());
         self.outermost_exit = escapes.into_iter().chain(earlier_exit).min();
@@ -34,7 +34,7 @@ impl Lowerer {
             *expr = Expr::Verbatim(quote!((match { #trail.push(0); #expr } {
                 #value => { #trail.bump(); #value }
             })));
-            let site = Site { text: "unless this left early".to_owned(), span };
+            let site = Site { text: format!("unless `{}` left early", site.text), ..site };
             self.region.push(Entry::Guard(site, ran));
         }
         flow
@@ -72,9 +72,7 @@ impl Lowerer {
         Lifetime::new(&format!("'{}", self.fresh(stem)), Span::mixed_site())
     }
 
-    fn if_else(&mut self, branch: &mut ExprIf) -> Flow {
-        let site =
-            Site { text: format!("if {}", text::of(&branch.cond)), span: branch.if_token.span };
+    fn if_else(&mut self, branch: &mut ExprIf, site: Site) -> Flow {
         let (pattern, tested) = match &mut *branch.cond {
             Expr::Let(test) => (Some(&*test.pat), self.expr(&mut test.expr)),
             condition => (None, self.expr(condition)),
@@ -108,11 +106,7 @@ impl Lowerer {
         flow
     }
 
-    fn match_arms(&mut self, branch: &mut ExprMatch) -> Flow {
-        let site = Site {
-            text: format!("match {}", text::of(&branch.expr)),
-            span: branch.match_token.span,
-        };
+    fn match_arms(&mut self, branch: &mut ExprMatch, site: Site) -> Flow {
         let (tested, result) = (self.expr(&mut branch.expr), self.variable("match", true));
         let mut arms = Vec::new();
         for arm in &mut branch.arms {
@@ -150,9 +144,8 @@ impl Lowerer {
         (notes, flow)
     }
 
-    fn short_circuit(&mut self, expr: &mut Expr) -> Flow {
-        let Expr::Binary(ExprBinary { left, op, right, .. }) = expr else { return Flow::None };
-        let site = Site { text: format!("{} {}", text::of(op), text::of(right)), span: op.span() };
+    fn short_circuit(&mut self, expr: &mut Expr, site: Site) -> Flow {
+        let Expr::Binary(ExprBinary { left, right, .. }) = expr else { return Flow::None };
         self.expr(left);
         let rest = self.in_region(|lowerer| drop(lowerer.expr(right)));
         if !rest.is_empty() {
@@ -178,21 +171,14 @@ impl Lowerer {
         flow
     }
 
-    fn any_loop(&mut self, expr: &mut Expr) -> Flow {
+    fn any_loop(&mut self, expr: &mut Expr, site: Site) -> Flow {
         let (trips, trail) = self.trail("trips");
-        let (site, label, body, item) = match expr {
-            Expr::ForLoop(ExprForLoop { label, for_token, pat, expr, body, .. }) => {
-                let text = format!("for {} in {}", text::of(pat), text::of(expr));
-                let item = (&**pat, self.loop_item(expr, trips));
-                (Site { text, span: for_token.span }, label, body, Some(item))
+        let (label, body, item) = match expr {
+            Expr::ForLoop(ExprForLoop { label, pat, expr, body, .. }) => {
+                (label, body, Some((&**pat, self.loop_item(expr, trips))))
             }
-            Expr::While(ExprWhile { label, while_token, cond, body, .. }) => {
-                let text = format!("while {}", text::of(cond));
-                (Site { text, span: while_token.span }, label, body, None)
-            }
-            Expr::Loop(syn::ExprLoop { label, loop_token, body, .. }) => {
-                (Site { text: "loop".to_owned(), span: loop_token.span }, label, body, None)
-            }
+            Expr::While(ExprWhile { label, body, .. })
+            | Expr::Loop(syn::ExprLoop { label, body, .. }) => (label, body, None),
             _ => return Flow::None,
         };
         // A bare `break` may not cross the labelled blocks that lowering adds.
@@ -271,6 +257,29 @@ impl Lowerer {
         self.region.push(Entry::Exit);
         Flow::None
     }
+}
+
+/// The first line of a branch or loop, as the user wrote it.
+fn heading(expr: &Expr) -> Site {
+    let (text, span) = match expr {
+        Expr::If(branch) => (format!("if {}", text::of(&branch.cond)), branch.if_token.span),
+        Expr::Match(branch) => {
+            (format!("match {}", text::of(&branch.expr)), branch.match_token.span)
+        }
+        Expr::While(repeat) => {
+            (format!("while {}", text::of(&repeat.cond)), repeat.while_token.span)
+        }
+        Expr::Loop(repeat) => ("loop".to_owned(), repeat.loop_token.span),
+        Expr::ForLoop(ExprForLoop { for_token, pat, expr, .. }) => {
+            (format!("for {} in {}", text::of(pat), text::of(expr)), for_token.span)
+        }
+        Expr::Binary(ExprBinary { op, right, .. }) => {
+            (format!("{} {}", text::of(op), text::of(right)), op.span())
+        }
+        Expr::Block(block) => ("the block".to_owned(), block.block.brace_token.span.open()),
+        _ => (text::of(expr), expr.span()),
+    };
+    Site { text, span }
 }
 
 fn has_let(condition: &Expr) -> bool {

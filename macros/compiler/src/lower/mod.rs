@@ -193,14 +193,16 @@ impl Lowerer {
 
     /// Notes that a value went to a place.
     fn store(&mut self, from: Flow, to: Place) {
-        if let (Flow::Place(source), Some(Entry::Step(Step::Call { to: result, .. }))) =
-            (&from, self.region.last_mut())
-            && source == result
+        // The step that has just made a temporary can as well write to the place itself.
+        if let (Flow::Place(source), Some(Entry::Step(last))) = (&from, self.region.last_mut())
             && source.path.is_empty()
             && self.program.variables[source.var.0].temporary
+            && (to.path.is_empty() || matches!(last, Step::Call { .. }))
+            && last.redirect(source, &to)
         {
-            *result = to;
-        } else if from.is_some() {
+            return;
+        }
+        if from.is_some() {
             self.step(Step::Move { from, to, shuffle: Shuffle::None });
         }
     }

@@ -7,7 +7,7 @@ use syn::visit::{self, Visit};
 use syn::{Member, Pat, PatIdent, Token};
 
 use super::{Lowerer, names};
-use crate::ir::{Flow, Key, Shuffle};
+use crate::ir::{Flow, Key, Shuffle, Step};
 
 pub(super) fn key_of(member: &Member) -> Key {
     match member {
@@ -81,7 +81,17 @@ impl Lowerer {
         }
         if let Some(var) = self.declare(&name, flow.is_some() || mutable || assigned_later, mutable)
         {
-            self.store(flow.clone(), var.into());
+            match pattern.subpat {
+                // The parts still read the value from where it was.
+                Some(_) if flow.is_some() => {
+                    self.step(Step::Move {
+                        from: flow.clone(),
+                        to: var.into(),
+                        shuffle: Shuffle::None,
+                    });
+                }
+                _ => self.store(flow.clone(), var.into()),
+            }
         }
     }
 

@@ -1,0 +1,7 @@
+#![allow(unused)]
+use gradwright::prelude::*;
+
+fn main() {
+    let w = Param::new(Tensor::ones([2]));
+    let _ = forward!((w.sum(..), 3));
+}

@@ -1,0 +1,12 @@
+#![allow(unused)]
+use gradwright::prelude::*;
+
+fn main() {
+    let w = Param::new(Tensor::ones([2]));
+    let _ = forward!({
+        if w.numel() == 0 {
+            return;
+        }
+        w.sum(..)
+    });
+}

@@ -1,0 +1,9 @@
+#![allow(unused)]
+use gradwright::prelude::*;
+
+#[graph]
+struct Net {
+    head: Linear,
+}
+
+fn main() {}

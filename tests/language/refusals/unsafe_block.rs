@@ -1,0 +1,9 @@
+#![allow(unused)]
+use gradwright::prelude::*;
+
+#[graph]
+fn f(x: Option<&Tensor>) -> Tensor {
+    unsafe { x.unwrap_unchecked() }.tanh()
+}
+
+fn main() {}

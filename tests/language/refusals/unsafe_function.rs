@@ -1,0 +1,9 @@
+#![allow(unused)]
+use gradwright::prelude::*;
+
+#[graph]
+unsafe fn f(x: &Tensor) -> Tensor {
+    x.tanh()
+}
+
+fn main() {}

@@ -8,6 +8,7 @@ mod generated_code;
 mod guards;
 mod locations;
 mod modules;
+mod ordinary_rust;
 
 use gradwright::prelude::*;
 

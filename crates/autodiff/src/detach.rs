@@ -75,3 +75,9 @@ tuple!(A 0, B 1, C 2);
 tuple!(A 0, B 1, C 2, D 3);
 tuple!(A 0, B 1, C 2, D 3, E 4);
 tuple!(A 0, B 1, C 2, D 3, E 4, F 5);
+
+/// What `no_grad!` calls. The output is a parameter of its own, or a type that is not [`Detach`]
+/// would be reported twice.
+pub fn detach<T: Detach<Output = O>, O>(value: T) -> O {
+    value.detached()
+}

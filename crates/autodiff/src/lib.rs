@@ -56,6 +56,7 @@ pub mod prelude {
 pub mod __private {
     pub use gradwright_tensor::internal as tensor;
 
+    pub use crate::detach::detach;
     pub use crate::model::fields::{Fields, Holds, HoldsNothing, first_unreached};
     pub use crate::model::index::{ParamIndex, unknown_name};
     pub use crate::model::visit::*;

@@ -162,15 +162,7 @@ impl<A> Pass<A> {
     /// Runs a dry sweep.
     #[doc(hidden)]
     pub fn trace(&self, index: ParamIndex) -> Trace {
-        let recorded = self.recorded.clone();
-        let mut tracer = Tracer::new(index);
-        for (lane, route) in recorded.routes.iter().enumerate() {
-            let root = &recorded.roots[recorded.output_of(lane)];
-            tracer.trace.losses.push((root.info().value, route.clone()));
-        }
-        let no_seeds = vec![Lanes::new(); recorded.roots.len()];
-        recorded.sweep(&mut tracer, no_seeds);
-        tracer.trace
+        self.recorded.trace(index)
     }
 
     /// Runs the backward pass, and adds the gradients to `sink`.
@@ -247,16 +239,39 @@ impl Recorded {
             started.extend((lane == loss).then_some(lane));
             seeds[output].push((lane, self.seed(loss, kind)));
         }
+        self.check_routes();
         let read: Vec<usize> =
             self.uses.keys().filter_map(|&id| sink.index().slot_of(id)).collect();
         sink.begin(&PassInfo { lanes, read: &read });
         let losses = self.losses.clone();
-        let reached = self.sweep(sink, seeds);
-        if let Some(loss) = started.into_iter().find(|&lane| !reached[lane]) {
-            panic!("backward: loss {loss} reaches none of the parameters that it is confined to");
-        }
+        self.sweep(sink, seeds);
         sink.end();
         losses
+    }
+
+    fn trace(&self, index: ParamIndex) -> Trace {
+        let mut tracer = Tracer::new(index);
+        for (loss, route) in self.routes.iter().enumerate() {
+            let root = &self.roots[self.output_of(loss)];
+            tracer.trace.losses.push((root.info().value, route.clone()));
+        }
+        self.clone().sweep(&mut tracer, vec![Lanes::new(); self.roots.len()]);
+        tracer.trace
+    }
+
+    #[track_caller]
+    fn check_routes(&self) {
+        if self.routes.iter().all(|route| route.only.is_none()) {
+            return;
+        }
+        let trace = self.trace(ParamIndex::default());
+        for (loss, (value, route)) in trace.losses.iter().enumerate() {
+            assert!(
+                route.weight == 0.0
+                    || trace.reached_from(*value).iter().any(|&id| route.allows(id)),
+                "backward: loss {loss} reaches none of the parameters that it is confined to"
+            );
+        }
     }
 
     /// The number of samples, for a per-sample sink.
@@ -297,9 +312,9 @@ impl Recorded {
         }
     }
 
-    /// Sweeps from the given lanes of each output, and returns which lanes reached a parameter.
+    /// Sweeps from the given lanes of each output.
     #[track_caller]
-    fn sweep(self, sink: &mut dyn Collect, seeds: Vec<Lanes>) -> Vec<bool> {
+    fn sweep(self, sink: &mut dyn Collect, seeds: Vec<Lanes>) {
         let mut started: Vec<usize> = seeds.iter().flatten().map(|(lane, _)| *lane).collect();
         started.sort_unstable();
         started.dedup();
@@ -314,7 +329,7 @@ impl Recorded {
             root.back(seed, &mut sweep, std::slice::from_mut(target));
         }
         self.pullback.back(d_out, &mut sweep, &mut []);
-        sweep.finish()
+        sweep.finish();
     }
 }
 

@@ -75,9 +75,10 @@ pub fn forward(input: TokenStream) -> TokenStream {
 /// Expands `no_grad!(input)` to its value, computed outside any pass and detached.
 pub fn no_grad(input: TokenStream) -> TokenStream {
     or_errors(parse_body.parse2(input).map(|expr| {
-        let (runtime, scope) = (runtime(Span::call_site()), hidden("scope"));
-        let detached = quote_spanned!(expr.span()=> ::gradwright::Detach::detached(#expr));
-        quote!({ let #scope = #runtime::Scope::none(); #detached })
+        let (runtime, scope) = (runtime(expr.span()), hidden("scope"));
+        let value = Ident::new("__value", expr.span());
+        let detached = quote_spanned!(expr.span()=> #runtime::detach(#value));
+        quote!({ let #scope = #runtime::Scope::none(); match (#expr,) { (#value,) => #detached } })
     }))
 }
 

@@ -19,8 +19,6 @@ pub struct Sweep<'a> {
     started: Vec<usize>,
     /// The uses of each parameter that have not been swept yet.
     unswept: Uses,
-    /// Whether each lane has reached a parameter on its route.
-    reached: Vec<bool>,
     per_sample: bool,
     observed: bool,
     caller: &'static Location<'static>,
@@ -37,7 +35,6 @@ impl<'a> Sweep<'a> {
         Self {
             per_sample: sink.lanes() == LaneKind::PerSample,
             observed: sink.observes(),
-            reached: vec![false; routes.len()],
             unswept: uses,
             caller: Location::caller(),
             sink,
@@ -46,14 +43,12 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    /// Ends the sweep, and returns which lanes reached a parameter.
-    pub(crate) fn finish(self) -> Vec<bool> {
+    pub(crate) fn finish(self) {
         assert!(
             self.unswept.values().all(|&left| left == 0),
             "backward at {}: an op that read a parameter was never swept",
             self.caller
         );
-        self.reached
     }
 
     pub(crate) fn started_lanes(&self) -> &[usize] {
@@ -93,7 +88,6 @@ impl<'a> Sweep<'a> {
              before the step, or leave it out with `.only(…)`",
             index.name(slot)
         );
-        self.reached[route] = true;
         self.sink.wants(slot, lane)
     }
 

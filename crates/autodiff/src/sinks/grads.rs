@@ -258,6 +258,10 @@ impl Grads {
         self.shard.as_ref().map_or(local, |shard| shard.0(local))
     }
 
+    pub fn requires_reduction(&self) -> bool {
+        self.requires_reduction
+    }
+
     pub fn is_unreduced(&self) -> bool {
         self.unreduced
     }

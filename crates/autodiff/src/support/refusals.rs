@@ -56,31 +56,34 @@ pub fn type_of<T: ?Sized>(_: &T) -> TypeOf<T> {
 /// Types through which a tensor can be reached.
 pub trait Reaches {}
 /// Types that own a tensor, which may therefore be newly computed.
-pub trait Owns {}
+pub trait Owns {
+    /// [`Yes`]. It stays unknown for a type that is unknown after an error, which then causes no other.
+    type Answer: Default;
+}
 
 impl Reaches for Tensor {}
 impl Reaches for Param {}
-impl Owns for Tensor {}
+impl Owns for Tensor {
+    type Answer = Yes;
+}
 impl<T: Reaches + ?Sized> Reaches for &T {}
 impl<T: Reaches + ?Sized> Reaches for &mut T {}
 impl<T: Reaches> Reaches for [T] {}
 impl<T: Reaches> Reaches for std::slice::Iter<'_, T> {}
 
 macro_rules! containers {
-    ($($trait:ident)*) => {$(
-        impl<T: $trait> $trait for Vec<T> {}
-        impl<T: $trait> $trait for std::vec::IntoIter<T> {}
-        impl<T: $trait> $trait for Option<T> {}
-        impl<T: $trait, E> $trait for Result<T, E> {}
-        impl<T: $trait + ?Sized> $trait for Box<T> {}
-        impl<T: $trait, const N: usize> $trait for [T; N] {}
-        impl<T: $trait, B> $trait for (T, B) {}
-        impl<T: $trait, B, C> $trait for (T, B, C) {}
-        impl<T: $trait, B, C, D> $trait for (T, B, C, D) {}
-        impl<I, F> $trait for std::iter::Map<I, F> where Self: Iterator<Item: $trait> {}
+    ($([$($generics:tt)*] $container:ty),*) => {$(
+        impl<T: Reaches, $($generics)*> Reaches for $container {}
+        impl<T: Owns, $($generics)*> Owns for $container {
+            type Answer = T::Answer;
+        }
     )*};
 }
-containers!(Reaches Owns);
+containers!(
+    [] Vec<T>, [] std::vec::IntoIter<T>, [] Option<T>, [E] Result<T, E>, [] Box<T>,
+    [const N: usize] [T; N], [B] (T, B), [B, C] (T, B, C), [B, C, D] (T, B, C, D),
+    [I: Iterator, F: FnMut(I::Item) -> T] std::iter::Map<I, F>
+);
 
 /// Answers for a type that [`Reaches`] a tensor.
 pub trait ReachesTensor: Sized {
@@ -92,13 +95,13 @@ pub trait ReachesTensor: Sized {
 impl<T: Reaches + ?Sized> ReachesTensor for TypeOf<T> {}
 
 /// Answers for a type that [`Owns`] a tensor.
-pub trait OwnsTensor: Sized {
+pub trait OwnsTensor<T: Owns>: Sized {
     /// Yes.
-    fn __owns_tensor(self) -> Yes {
-        Yes
+    fn __owns_tensor(self) -> T::Answer {
+        T::Answer::default()
     }
 }
-impl<T: Owns + ?Sized> OwnsTensor for TypeOf<T> {}
+impl<T: Owns> OwnsTensor<T> for TypeOf<T> {}
 
 /// Answers for every other type.
 pub trait NoTensor {

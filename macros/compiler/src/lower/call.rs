@@ -6,7 +6,7 @@ use syn::ext::IdentExt;
 use syn::spanned::Spanned;
 use syn::{BinOp, Expr, ExprCall, ExprMethodCall, ExprPath, Member, PathArguments};
 
-use super::dispatch::{Hoisted, either, fallback, is_pure, slot_expr};
+use super::dispatch::{Extent, Hoisted, either, fallback, is_pure, slot_expr};
 use super::expr::variable_name;
 use super::pattern::is_transparent;
 use super::{Lowerer, names};
@@ -18,6 +18,7 @@ impl Lowerer {
         if let Some(flow) = self.structural_method(expr) {
             return flow;
         }
+        let extent = Extent::of(expr);
         let Expr::MethodCall(call) = expr else { return Flow::None };
         let (method, site) = (call.method.unraw().to_string(), method_site(call));
         let captures = self.closures_capture(&call.args);
@@ -40,12 +41,13 @@ impl Lowerer {
             self.refuse_plain_call(slot, &tensor_candidates(inputs, &flows), captures)
         };
         let value = if plain { quote!(#call) } else { either(slot, call, &method_twin(call)) };
-        *expr = with_notes(hoisted, value, notes);
+        *expr = with_result(hoisted, value, notes, extent);
         self.called(slot, flows)
     }
 
     pub(super) fn function_call(&mut self, expr: &mut Expr) -> Flow {
         let site = Site { text: text::of(expr), span: expr.span() };
+        let extent = Extent::of(expr);
         let Expr::Call(call) = expr else { return Flow::None };
         let path = match &*call.func {
             Expr::Path(path) if !self.is_variable(path) => Some(path.clone()),
@@ -81,12 +83,12 @@ impl Lowerer {
         let slot = self.slot(&name, &name, site, twin.is_none());
         let notes = self.refuse_plain_call(slot, &tensor_candidates(&call.args, &flows), captures);
         let value = twin.map_or(quote!(#call), |twin| either(slot, call, &twin));
-        *expr = with_notes(hoisted, value, notes);
+        *expr = with_result(hoisted, value, notes, extent);
         self.called(slot, flows)
     }
 
     pub(super) fn operator(&mut self, expr: &mut Expr) -> Flow {
-        let text = text::of(expr);
+        let (text, extent) = (text::of(expr), Extent::of(expr));
         let Expr::Binary(binary) = expr else { return Flow::None };
         let flows = self.operands([&mut *binary.left, &mut *binary.right]);
         if !flows.iter().any(Flow::is_some) {
@@ -97,12 +99,12 @@ impl Lowerer {
         let mut hoisted = Hoisted::default();
         self.hoist_arguments(vec![&mut binary.left, &mut binary.right], &mut hoisted);
         let twin = operator_twin(name, span, &binary.left, &binary.right);
-        *expr = hoisted.around(either(slot, binary, &twin));
+        *expr = with_result(hoisted, either(slot, binary, &twin), quote!(), extent);
         self.called(slot, flows)
     }
 
     pub(super) fn negation(&mut self, expr: &mut Expr) -> Flow {
-        let text = text::of(expr);
+        let (text, extent) = (text::of(expr), Extent::of(expr));
         let Expr::Unary(unary) = expr else { return Flow::None };
         let flow = self.expr(&mut unary.expr);
         if !flow.is_some() {
@@ -113,7 +115,7 @@ impl Lowerer {
         let mut hoisted = Hoisted::default();
         self.hoist_arguments(vec![&mut unary.expr], &mut hoisted);
         let twin = operator_twin("neg", span, &unary.expr, &quote!(()));
-        *expr = hoisted.around(either(slot, unary, &twin));
+        *expr = with_result(hoisted, either(slot, unary, &twin), quote!(), extent);
         self.called(slot, vec![flow])
     }
 
@@ -181,9 +183,9 @@ fn tensor_candidates<'a>(
         .collect()
 }
 
-fn with_notes(hoisted: Hoisted, value: TokenStream, notes: TokenStream) -> Expr {
+fn with_result(hoisted: Hoisted, value: TokenStream, notes: TokenStream, extent: Extent) -> Expr {
     let result = hidden("result");
-    hoisted.around(quote!(let #result = #value; #notes #result))
+    extent.cover(&hoisted.around(quote!(let #result = #value; #notes #result)))
 }
 
 fn method_site(call: &ExprMethodCall) -> Site {

@@ -31,6 +31,27 @@ impl Hoisted {
     }
 }
 
+/// The first and last token of an expression.
+///
+/// Its replacement gets the same extent. A type error there is then the very error that the plain
+/// function has, and rustc shows it once.
+#[derive(Clone, Copy)]
+pub(super) struct Extent(Span, Span);
+
+impl Extent {
+    pub fn of(expr: &Expr) -> Self {
+        let mut spans = quote!(#expr).into_iter().map(|token| token.span());
+        let first = spans.next().unwrap_or_else(Span::call_site);
+        Self(first, spans.last().unwrap_or(first))
+    }
+
+    /// `(value,).0`, which unlike a call or a block hides the expected type from `value`.
+    pub fn cover(self, value: &impl quote::ToTokens) -> Expr {
+        let (tuple, field) = (quote_spanned!(self.0=> (#value,)), quote_spanned!(self.1=> .0));
+        Expr::Verbatim(quote!(#tuple #field))
+    }
+}
+
 /// Whether evaluating `expr` has no effect, and its type needs no hint. It may be written twice.
 pub(super) fn is_pure(expr: &Expr) -> bool {
     match expr {
@@ -62,7 +83,8 @@ impl Lowerer {
 
     pub(super) fn hoist(&mut self, expr: &mut Expr, hoisted: &mut Hoisted) {
         let name = self.fresh("operand");
-        hoisted.values.push(mem::replace(expr, Expr::Verbatim(quote!(#name))));
+        let stand_in = Extent::of(expr).cover(&name);
+        hoisted.values.push(mem::replace(expr, stand_in));
         hoisted.names.push(name);
     }
 
@@ -151,7 +173,7 @@ impl Lowerer {
             takes.extend(quote!(.or(#witness.__reaches_tensor())));
         }
         let slot = slot_expr(slot);
-        let verdict = quote!(#takes.and(#output.__owns_tensor()).and(#slot.plainness()));
+        let verdict = quote!(#takes.and(#slot.plainness()).and(#output.__owns_tensor()));
         self.refusal(span, quote_spanned!(span=> refuse_plain_call), verdict);
         notes
     }

@@ -200,6 +200,12 @@ impl Lowerer {
             && (to.path.is_empty() || matches!(last, Step::Call { .. }))
             && last.redirect(source, &to)
         {
+            // A labelled block may have made it at several points.
+            for entry in &mut self.region {
+                if let Entry::Step(step) = entry {
+                    step.redirect(source, &to);
+                }
+            }
             return;
         }
         if from.is_some() {

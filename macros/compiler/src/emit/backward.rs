@@ -6,7 +6,7 @@ use proc_macro2::{Ident, Literal, Span, TokenStream};
 use quote::quote;
 
 use crate::ir::{
-    Flow, Key, OUT, Place, Program, Shuffle, Site, SlotId, Step, TrailId, Var, flatten,
+    Flow, Key, OUT, Place, Program, Shuffle, Site, SlotId, Step, TrailId, Var, Variable, flatten,
 };
 
 /// The statements of a backward pass, and the names by which they reach the frame.
@@ -115,7 +115,11 @@ impl Writer<'_> {
         self.direct.retain(|var| !program.inputs.contains(&Some(*var)) && *var != OUT);
         self.cotangents.insert(OUT, Ident::new("d_out", Span::call_site()));
         for var in used {
-            let name = self.unique(&format!("d_{}", program.variables[var.0].name));
+            let Variable { name, temporary } = &program.variables[var.0];
+            // `block.forward(x)` names its result after `block`, which may be a variable too.
+            let clashes =
+                *temporary && program.variables.iter().any(|v| !v.temporary && v.name == *name);
+            let name = self.unique(&format!("d_{name}{}", if clashes { "_out" } else { "" }));
             self.cotangents.insert(var, name);
         }
         for step in steps {

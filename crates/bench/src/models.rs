@@ -1,0 +1,149 @@
+//! The workloads' networks, with their parameters in the peers' order.
+
+use gradwright::prelude::*;
+
+/// Linear layers with ReLU, or else tanh, between them.
+#[derive(Module, Clone)]
+pub struct Mlp {
+    layers: Vec<Linear>,
+    tanh: bool,
+}
+
+#[graph]
+impl Mlp {
+    pub fn relu(widths: &[usize]) -> Self {
+        Self {
+            layers: widths.windows(2).map(|pair| Linear::new(pair[0], pair[1])).collect(),
+            tanh: false,
+        }
+    }
+
+    pub fn tanh(widths: &[usize]) -> Self {
+        Self { tanh: true, ..Self::relu(widths) }
+    }
+}
+
+#[graph]
+impl Layer for Mlp {
+    type In = Tensor;
+    type Output = Tensor;
+
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let mut h = self.layers[0].forward(x);
+        for layer in &self.layers[1..] {
+            h = layer.forward(&if self.tanh { h.tanh() } else { h.relu() });
+        }
+        h
+    }
+}
+
+#[derive(Module, Clone)]
+pub struct Cnn {
+    conv1: Conv2d,
+    conv2: Conv2d,
+    pool: MaxPool2d,
+    head: Mlp,
+}
+
+impl Cnn {
+    pub fn new() -> Self {
+        Self {
+            conv1: Conv2d::new(1, 32, 3),
+            conv2: Conv2d::new(32, 64, 3),
+            pool: MaxPool2d::new(2),
+            head: Mlp::relu(&[1600, 128, 10]),
+        }
+    }
+}
+
+#[graph]
+impl Layer for Cnn {
+    type In = Tensor;
+    type Output = Tensor;
+
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let h = self.pool.forward(&self.conv1.forward(x)).relu();
+        let h = self.pool.forward(&self.conv2.forward(&h)).relu();
+        self.head.forward(&h.flatten(1))
+    }
+}
+
+#[derive(Module, Clone)]
+struct EncoderLayer {
+    qkv: Linear,
+    out: Linear,
+    norm1: LayerNorm,
+    up: Linear,
+    down: Linear,
+    norm2: LayerNorm,
+    heads: AttentionHeads,
+}
+
+#[graph]
+impl EncoderLayer {
+    fn new(width: usize, heads: usize, hidden: usize) -> Self {
+        Self {
+            qkv: Linear::new(width, 3 * width),
+            out: Linear::new(width, width),
+            norm1: LayerNorm::new([width]).eps(1e-12),
+            up: Linear::new(width, hidden),
+            down: Linear::new(hidden, width),
+            norm2: LayerNorm::new([width]).eps(1e-12),
+            heads: AttentionHeads::new(heads),
+        }
+    }
+
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let qkv = self.qkv.forward(x).split(x.shape()[2], 2);
+        let attended = self.heads.attend(&qkv[0], &qkv[1], &qkv[2], None);
+        let x = self.norm1.forward(&(x + self.out.forward(&attended)));
+        self.norm2.forward(&(&x + self.down.forward(&self.up.forward(&x).gelu())))
+    }
+}
+
+#[derive(Module, Clone)]
+pub struct Encoder {
+    layers: Vec<EncoderLayer>,
+    head: Linear,
+}
+
+impl Encoder {
+    pub fn new() -> Self {
+        Self { layers: vec![EncoderLayer::new(256, 4, 1024); 4], head: Linear::new(256, 2) }
+    }
+}
+
+#[graph]
+impl Layer for Encoder {
+    type In = Tensor;
+    type Output = Tensor;
+
+    fn forward(&self, x: &Tensor) -> Tensor {
+        let mut h = x.clone();
+        for layer in &self.layers {
+            h = layer.forward(&h);
+        }
+        self.head.forward(&h.mean(1))
+    }
+}
+
+#[derive(Module, Clone)]
+pub struct MultiTask {
+    trunk: Mlp,
+    heads: Vec<Mlp>,
+}
+
+#[graph]
+impl MultiTask {
+    pub fn new(tasks: usize) -> Self {
+        Self {
+            trunk: Mlp::relu(&[256, 512, 512, 256]),
+            heads: vec![Mlp::relu(&[256, 64, 1]); tasks],
+        }
+    }
+
+    pub fn losses(&self, x: &Tensor, targets: &[Tensor]) -> Vec<Tensor> {
+        let features = self.trunk.forward(x).relu();
+        self.heads.iter().zip(targets).map(|(head, y)| mse(&head.forward(&features), y)).collect()
+    }
+}

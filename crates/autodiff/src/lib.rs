@@ -46,8 +46,9 @@ pub use support::outline::Outline;
 pub mod prelude {
     pub use crate::ops::join::*;
     pub use crate::{
-        Buffer, DType, DynLayer, Grads, Jacobian, Keep, Layer, Loss, Mode, Module, Param, Params,
-        PerSample, SampleNorms, Tensor, explain, forward, graph, no_grad,
+        Attention, Buffer, Convolution, DType, DynLayer, Grads, Jacobian, Keep, Layer, Loss, Mode,
+        Module, Param, Params, PerSample, Pooling, SampleNorms, Tensor, explain, forward, graph,
+        no_grad,
     };
 }
 

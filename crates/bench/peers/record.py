@@ -48,7 +48,9 @@ def main() -> None:
             tensors[f"param.{position}"] = parameter.detach()
         for rank in range(2):
             tensors[f"inputs.{rank}"], tensors[f"targets.{rank}"] = make_batch(workload, rank)
-        packed = {key: tensor.flatten().clone().view(tensor.shape) for key, tensor in tensors.items()}
+        packed = {
+            key: tensor.flatten().clone().view(tensor.shape) for key, tensor in tensors.items()
+        }
         save_file(packed, Path(folder, f"{name}.safetensors"))
 
 

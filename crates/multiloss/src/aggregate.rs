@@ -75,9 +75,7 @@ fn target_slots(jacobian: &Jacobian, grads: &Grads) -> Vec<usize> {
     let index = jacobian.index();
     let mut targets = Vec::new();
     for slot in index.slots() {
-        let Some(target) =
-            grads.index().slots().find(|&at| grads.index().name(at) == index.name(slot))
-        else {
+        let Some(target) = grads.index().slot_of(index.id(slot)) else {
             panic!(
                 "aggregate: the Jacobian's parameter `{}` is not in the model that the gradients \
                  were made for",

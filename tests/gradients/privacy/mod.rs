@@ -1,1 +1,4 @@
+//! Per-sample gradients, DP-SGD and its accountant.
 
+mod accountant;
+mod dp_sgd;

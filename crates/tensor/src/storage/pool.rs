@@ -2,12 +2,12 @@
 //!
 //! Three rules bound it. Lent and idle buffers together stay within 1.5 times the most that was
 //! ever lent at once, plus [`SLACK_BYTES`]. A buffer that stays idle for long is freed. And a buffer
-//! dropped on another thread is freed too, so that a consumer does not hoard a producer's.
+//! dropped on another thread goes back to its own pool, so a consumer does not hoard a producer's.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 const DEFAULT_LIMIT_BYTES: usize = u32::MAX as usize;
 const SLACK_BYTES: usize = 4 << 20;
@@ -25,6 +25,7 @@ thread_local! {
 pub fn set_pool_limit(bytes: usize) {
     POOL.with_borrow_mut(|pool| {
         pool.limit = bytes;
+        *pool.lender.returned() = (bytes > 0).then(Vec::new);
         pool.shrink_to(bytes);
     });
 }
@@ -32,6 +33,7 @@ pub fn set_pool_limit(bytes: usize) {
 /// Frees every idle buffer of this thread's pool.
 pub fn trim_pool() {
     POOL.with_borrow_mut(|pool| {
+        pool.collect_returned();
         pool.shrink_to(0);
         pool.peak_lent = 0;
     });
@@ -40,8 +42,20 @@ pub fn trim_pool() {
 /// Initialised words, which return to the pool when dropped.
 pub(super) struct Buffer {
     pub words: Vec<u64>,
-    /// The count of lent bytes of the pool that this came from.
-    lender: Arc<AtomicUsize>,
+    lender: Arc<Lender>,
+}
+
+/// The part of a pool that other threads can reach.
+struct Lender {
+    lent: AtomicUsize,
+    /// Buffers dropped on other threads. `None` once the pool is off or gone.
+    returned: Mutex<Option<Vec<Vec<u64>>>>,
+}
+
+impl Lender {
+    fn returned(&self) -> MutexGuard<'_, Option<Vec<Vec<u64>>>> {
+        self.returned.lock().unwrap_or_else(PoisonError::into_inner)
+    }
 }
 
 impl Buffer {
@@ -55,11 +69,14 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.lender.fetch_sub(8 * self.words.len(), Relaxed);
+        let words = std::mem::take(&mut self.words);
+        self.lender.lent.fetch_sub(8 * words.len(), Relaxed);
         let _ = POOL.try_with(|pool| {
             let mut pool = pool.borrow_mut();
-            if Arc::ptr_eq(&pool.lent, &self.lender) {
-                pool.keep(std::mem::take(&mut self.words));
+            if Arc::ptr_eq(&pool.lender, &self.lender) {
+                pool.keep(words);
+            } else if let Some(returned) = &mut *self.lender.returned() {
+                returned.push(words);
             }
         });
     }
@@ -84,15 +101,22 @@ struct Pool {
     classes: Vec<VecDeque<Idle>>,
     idle: usize,
     limit: usize,
-    lent: Arc<AtomicUsize>,
+    lender: Arc<Lender>,
     peak_lent: usize,
     requests: u64,
 }
 
 impl Default for Pool {
     fn default() -> Self {
-        let (classes, lent) = Default::default();
-        Self { classes, idle: 0, limit: DEFAULT_LIMIT_BYTES, lent, peak_lent: 0, requests: 0 }
+        let lender = Lender { lent: AtomicUsize::new(0), returned: Mutex::new(Some(Vec::new())) };
+        let (lender, limit) = (Arc::new(lender), DEFAULT_LIMIT_BYTES);
+        Self { classes: Vec::new(), idle: 0, limit, lender, peak_lent: 0, requests: 0 }
+    }
+}
+
+impl Drop for Pool {
+    fn drop(&mut self) {
+        *self.lender.returned() = None;
     }
 }
 
@@ -100,26 +124,35 @@ impl Pool {
     fn lend(&mut self, words: usize) -> Buffer {
         self.requests += 1;
         if self.requests.is_multiple_of(STALE_AFTER) {
+            self.collect_returned();
             let stale = self.requests - STALE_AFTER;
             self.evict_while(|_, since| since < stale);
         }
         let (class, size) = size_class(words);
-        let mut fitting = self.classes.iter_mut().skip(class).take(1 + LARGER_CLASSES);
-        let reused = fitting.find_map(VecDeque::pop_back).map(|idle| idle.words);
+        let reused = self.take(class).or_else(|| {
+            self.collect_returned();
+            self.take(class)
+        });
         let bytes = 8 * reused.as_ref().map_or(size, Vec::len);
-        let lent = self.lent.fetch_add(bytes, Relaxed) + bytes;
+        let lent = self.lender.lent.fetch_add(bytes, Relaxed) + bytes;
         self.peak_lent = self.peak_lent.max(lent);
-        let words = match reused {
-            Some(words) => {
-                self.idle -= bytes;
-                words
-            }
-            None => {
-                self.shrink_to(self.peak_lent - lent + self.peak_lent / 2 + SLACK_BYTES);
-                vec![0; size]
-            }
-        };
-        Buffer { words, lender: self.lent.clone() }
+        let words = reused.unwrap_or_else(|| {
+            self.shrink_to(self.peak_lent - lent + self.peak_lent / 2 + SLACK_BYTES);
+            vec![0; size]
+        });
+        Buffer { words, lender: self.lender.clone() }
+    }
+
+    fn take(&mut self, class: usize) -> Option<Vec<u64>> {
+        let mut fitting = self.classes.iter_mut().skip(class).take(1 + LARGER_CLASSES);
+        let words = fitting.find_map(VecDeque::pop_back)?.words;
+        self.idle -= 8 * words.len();
+        Some(words)
+    }
+
+    fn collect_returned(&mut self) {
+        let returned = self.lender.returned().as_mut().map(std::mem::take);
+        returned.into_iter().flatten().for_each(|words| self.keep(words));
     }
 
     fn keep(&mut self, words: Vec<u64>) {
@@ -201,11 +234,20 @@ mod tests {
     }
 
     #[test]
-    fn a_buffer_from_another_thread_is_not_kept() {
-        let buffer = Buffer::new(MEGABYTE_WORDS);
+    fn a_buffer_dropped_on_another_thread_comes_home() {
+        let mut buffer = Buffer::new(MEGABYTE_WORDS);
+        buffer.words[0] = 1;
         let consumer = std::thread::spawn(move || (drop(buffer), idle_bytes()).1);
         assert_eq!(consumer.join().unwrap(), 0);
-        assert_eq!(POOL.with_borrow(|pool| pool.lent.load(Relaxed)), 0);
+        assert_eq!(Buffer::new(MEGABYTE_WORDS).words[0], 1);
+    }
+
+    #[test]
+    fn a_thread_that_has_ended_is_sent_nothing() {
+        let buffer = std::thread::spawn(|| Buffer::new(MEGABYTE_WORDS)).join().unwrap();
+        let lender = buffer.lender.clone();
+        drop(buffer);
+        assert!(lender.returned().is_none() && idle_bytes() == 0);
     }
 
     #[test]

@@ -59,6 +59,10 @@ checks! { |a, b|
     masks_cut: a * a.eq(b).logical_or(&a.ne(0)).logical_and(&a.gt(0).logical_not()).to_dtype(DType::F64);
     constants_cut: a * a.ones_like() + b.zeros_like();
     to_dtype: a.to_dtype(DType::F64) * a.to_dtype(DType::I64).to_dtype(DType::F64);
+    rearranged_input: a.transpose(0, 2).reshape([4, 6]).split_sizes(&[1, 3], 0)[1].exp();
+    tap: a.tap("a").sin();
+    as_samples: a.as_samples() * b;
+    scales_that_average_to_one: (a.scale_gradient(3.0) + a.scale_gradient(-1.0)).sin();
     expanded_input: b.expand([3, 2, 4]).tanh() * a.narrow(2, 1, 1).sin();
 }
 

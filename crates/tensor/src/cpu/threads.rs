@@ -2,16 +2,23 @@
 
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use super::simd::FlushDenormals;
 
 /// The least work, in roughly the cost of one streamed element, that pays for waking a thread.
 const WORK_PER_THREAD: usize = 1 << 16;
+/// How long a thread polls before it sleeps. Waking one can take longer than a whole kernel, and
+/// in a training step the next kernel is seldom far.
+const POLL_FOR: Duration = Duration::from_micros(200);
 
 thread_local! {
     static COUNT: Cell<usize> = Cell::new(std::thread::available_parallelism().map_or(1, usize::from));
     /// The helpers of this thread, which itself takes a share of the work.
     static HELPERS: RefCell<Option<Rc<rayon::ThreadPool>>> = const { RefCell::new(None) };
+    /// Whether this helper is inside [`poll_for_tasks`].
+    static POLLING: Cell<bool> = const { Cell::new(false) };
 }
 
 /// Sets how many threads the ops called from this thread use. The default is one for each core.
@@ -45,11 +52,46 @@ pub(crate) fn run_tasks<T: Send>(tasks: impl IntoIterator<Item = T>, run: impl F
     if tasks.peek().is_none() || threads() == 1 {
         return std::iter::once(first).chain(tasks).for_each(run);
     }
-    let run = &run;
+    // Only a hint of when to stop polling: the scope is what waits for the tasks.
+    let (run, unfinished) = (&run, &AtomicUsize::new(0));
     helpers().in_place_scope(|scope| {
-        tasks.for_each(|task| scope.spawn(move |_| run(task)));
+        for task in tasks {
+            unfinished.fetch_add(1, Ordering::Relaxed);
+            scope.spawn(move |_| {
+                run(task);
+                if !POLLING.get() {
+                    rayon::spawn(poll_for_tasks);
+                }
+                unfinished.fetch_sub(1, Ordering::Relaxed);
+            });
+        }
         run(first);
+        let since = Instant::now();
+        while unfinished.load(Ordering::Relaxed) > 0 && since.elapsed() < POLL_FOR {
+            pause();
+        }
     });
+}
+
+/// Keeps a helper awake, running tasks as they come, until none has come for [`POLL_FOR`].
+fn poll_for_tasks() {
+    if POLLING.replace(true) {
+        return;
+    }
+    let mut since = Instant::now();
+    while since.elapsed() < POLL_FOR {
+        match rayon::yield_now() {
+            Some(rayon::Yield::Executed) => since = Instant::now(),
+            _ => pause(),
+        }
+    }
+    POLLING.set(false);
+}
+
+/// Leaves the core to a sibling hardware thread, and to any thread that is waiting for one.
+fn pause() {
+    (0..16).for_each(|_| std::hint::spin_loop());
+    std::thread::yield_now();
 }
 
 fn helpers() -> Rc<rayon::ThreadPool> {
@@ -58,4 +100,29 @@ fn helpers() -> Rc<rayon::ThreadPool> {
         Rc::new(builder.start_handler(|_| COUNT.set(1)).build().expect("threads can be started"))
     };
     HELPERS.with_borrow_mut(|helpers| helpers.get_or_insert_with(start).clone())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_task_runs_once_whether_helpers_poll_or_sleep() {
+        set_threads(3);
+        let mut runs = [0; 5];
+        for round in 0..200 {
+            run_tasks(&mut runs, |count| *count += 1);
+            if round % 20 == 0 {
+                std::thread::sleep(5 * POLL_FOR);
+            }
+        }
+        assert_eq!(runs, [200; 5]);
+    }
+
+    #[test]
+    #[should_panic(expected = "the last task")]
+    fn a_helpers_panic_reaches_the_caller() {
+        set_threads(2);
+        run_tasks(0..2, |task| assert!(task == 0, "the last task"));
+    }
 }

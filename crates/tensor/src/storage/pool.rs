@@ -1,7 +1,7 @@
 //! The per-thread pool that recycles buffers, so that a steady-state step takes no page faults.
 //!
-//! Three rules bound it. Lent and idle buffers together stay within 1.5 times the most that was
-//! ever lent at once, plus [`SLACK_BYTES`]. A buffer that stays idle for long is freed. And a buffer
+//! Three rules bound it. It keeps idle buffers only while it holds, in all, less than 1.5 times the
+//! most that was ever asked for at once, plus [`SLACK_BYTES`]. A buffer that stays idle for long is freed. And a buffer
 //! dropped on another thread goes back to its own pool, so a consumer does not hoard a producer's.
 
 use std::cell::RefCell;
@@ -13,8 +13,10 @@ const DEFAULT_LIMIT_BYTES: usize = u32::MAX as usize;
 const SLACK_BYTES: usize = 4 << 20;
 /// After how many requests an idle buffer counts as stale.
 const STALE_AFTER: u64 = 1 << 16;
-/// How many classes above its own may serve a request.
-const LARGER_CLASSES: usize = 2;
+/// How many classes, from its own up, may serve a request.
+const NEAR_CLASSES: usize = 3;
+/// The same when the pool is full, as it is once batch sizes have varied for a while.
+const FAR_CLASSES: usize = 17;
 const SMALLEST_WORDS: usize = 16;
 
 thread_local! {
@@ -35,19 +37,23 @@ pub fn trim_pool() {
     POOL.with_borrow_mut(|pool| {
         pool.collect_returned();
         pool.shrink_to(0);
-        pool.peak_lent = 0;
+        pool.peak_asked = 0;
     });
 }
 
 /// Initialised words, which return to the pool when dropped.
 pub(super) struct Buffer {
     pub words: Vec<u64>,
+    /// The bytes of the class that was asked for.
+    asked: usize,
     lender: Arc<Lender>,
 }
 
 /// The part of a pool that other threads can reach.
 struct Lender {
-    lent: AtomicUsize,
+    /// The bytes asked for by the buffers now lent, and what they hold beyond that.
+    asked: AtomicUsize,
+    excess: AtomicUsize,
     /// Buffers dropped on other threads. `None` once the pool is off or gone.
     returned: Mutex<Option<Vec<Vec<u64>>>>,
 }
@@ -70,7 +76,8 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         let words = std::mem::take(&mut self.words);
-        self.lender.lent.fetch_sub(8 * words.len(), Relaxed);
+        self.lender.asked.fetch_sub(self.asked, Relaxed);
+        self.lender.excess.fetch_sub(8 * words.len() - self.asked, Relaxed);
         let _ = POOL.try_with(|pool| {
             let mut pool = pool.borrow_mut();
             if Arc::ptr_eq(&pool.lender, &self.lender) {
@@ -102,15 +109,16 @@ struct Pool {
     idle: usize,
     limit: usize,
     lender: Arc<Lender>,
-    peak_lent: usize,
+    peak_asked: usize,
     requests: u64,
 }
 
 impl Default for Pool {
     fn default() -> Self {
-        let lender = Lender { lent: AtomicUsize::new(0), returned: Mutex::new(Some(Vec::new())) };
+        let (asked, excess) = Default::default();
+        let lender = Lender { asked, excess, returned: Mutex::new(Some(Vec::new())) };
         let (lender, limit) = (Arc::new(lender), DEFAULT_LIMIT_BYTES);
-        Self { classes: Vec::new(), idle: 0, limit, lender, peak_lent: 0, requests: 0 }
+        Self { classes: Vec::new(), idle: 0, limit, lender, peak_asked: 0, requests: 0 }
     }
 }
 
@@ -129,22 +137,26 @@ impl Pool {
             self.evict_while(|_, since| since < stale);
         }
         let (class, size) = size_class(words);
-        let reused = self.take(class).or_else(|| {
+        let asked = 8 * size;
+        let all_asked = self.lender.asked.fetch_add(asked, Relaxed) + asked;
+        self.peak_asked = self.peak_asked.max(all_asked);
+        let words = self.take(class, NEAR_CLASSES).unwrap_or_else(|| {
             self.collect_returned();
-            self.take(class)
+            let lent = all_asked + self.lender.excess.load(Relaxed);
+            let room = (self.peak_asked + self.peak_asked / 2 + SLACK_BYTES).saturating_sub(lent);
+            let classes = if self.idle > room { FAR_CLASSES } else { NEAR_CLASSES };
+            self.take(class, classes).unwrap_or_else(|| {
+                self.shrink_to(room);
+                vec![0; size]
+            })
         });
-        let bytes = 8 * reused.as_ref().map_or(size, Vec::len);
-        let lent = self.lender.lent.fetch_add(bytes, Relaxed) + bytes;
-        self.peak_lent = self.peak_lent.max(lent);
-        let words = reused.unwrap_or_else(|| {
-            self.shrink_to(self.peak_lent - lent + self.peak_lent / 2 + SLACK_BYTES);
-            vec![0; size]
-        });
-        Buffer { words, lender: self.lender.clone() }
+        self.lender.excess.fetch_add(8 * words.len() - asked, Relaxed);
+        Buffer { words, asked, lender: self.lender.clone() }
     }
 
-    fn take(&mut self, class: usize) -> Option<Vec<u64>> {
-        let mut fitting = self.classes.iter_mut().skip(class).take(1 + LARGER_CLASSES);
+    /// An idle buffer from the first of `count` classes that has one.
+    fn take(&mut self, class: usize, count: usize) -> Option<Vec<u64>> {
+        let mut fitting = self.classes.iter_mut().skip(class).take(count);
         let words = fitting.find_map(VecDeque::pop_back)?.words;
         self.idle -= 8 * words.len();
         Some(words)
@@ -217,13 +229,18 @@ mod tests {
     }
 
     #[test]
-    fn changing_batch_sizes_stay_near_the_largest() {
+    fn changing_batch_sizes_stay_near_the_largest_and_mostly_reuse() {
+        let (mut asked, mut new) = (0, 0);
         for step in 0..10_000 {
             let batch = 1 + step * 37 % 128;
-            drop([1, 4, 4, 16].map(|width| Buffer::new(batch * width * 1024)));
-            let largest_step = 8 * 128 * 25 * 1024;
-            assert!(idle_bytes() <= 2 * largest_step + SLACK_BYTES, "at step {step}");
+            for mut buffer in [1, 4, 4, 16].map(|width| Buffer::new(batch * width * 256)) {
+                asked += buffer.asked;
+                new += buffer.asked * usize::from(std::mem::replace(&mut buffer.words[0], 1) == 0);
+            }
+            let largest_step = 8 * 128 * 25 * 256;
+            assert!(idle_bytes() <= largest_step * 3 / 2 + SLACK_BYTES, "at step {step}");
         }
+        assert!(new < asked / 10, "{new} of {asked} bytes were new");
     }
 
     #[test]

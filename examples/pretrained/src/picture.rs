@@ -1,0 +1,47 @@
+//! Turning a picture into what an ImageNet classifier was trained on.
+
+use gradwright::{DType, Tensor};
+
+/// The side of the classifier's input, in pixels.
+const SIDE: usize = 224;
+/// The share of the picture's shorter side that is kept.
+const CROP: f64 = 0.95;
+const MEAN: [f32; 3] = [0.485, 0.456, 0.406];
+const DEVIATION: [f32; 3] = [0.229, 0.224, 0.225];
+
+/// The centre of a picture, resized and normalised: `[3, 224, 224]`.
+///
+/// `pixels` holds the red, green and blue of each pixel, row by row.
+pub fn imagenet_input(pixels: &[u8], height: usize, width: usize) -> Tensor {
+    let values = pixels.iter().map(|&level| f32::from(level) / 255.0).collect();
+    let picture = Tensor::from_vec(values, [height, width, 3]).permute([2, 0, 1]);
+    let span = CROP * height.min(width) as f64;
+    let rows = picture.linear(&resampling(width, span), None).transpose(1, 2);
+    let square = rows.linear(&resampling(height, span), None).transpose(1, 2);
+    let [mean, deviation] = [MEAN, DEVIATION].map(|each| Tensor::from_vec(each.into(), [3, 1, 1]));
+    (square.clamp(0.0, 1.0) - mean) / deviation
+}
+
+/// The `[SIDE, length]` weights that resample the middle `span` pixels of an axis.
+///
+/// The filter widens with the reduction, so that fine detail is averaged instead of aliased.
+fn resampling(length: usize, span: f64) -> Tensor {
+    let step = span / SIDE as f64;
+    let mut weights = Vec::with_capacity(SIDE * length);
+    for output in 0..SIDE {
+        let centre = (length as f64 - span) / 2.0 + (output as f64 + 0.5) * step;
+        let row = (0..length).map(|input| cubic((input as f64 + 0.5 - centre) / step.max(1.0)));
+        let total: f64 = row.clone().sum();
+        weights.extend(row.map(|weight| weight / total));
+    }
+    Tensor::from_vec(weights, [SIDE, length]).to_dtype(DType::F32)
+}
+
+/// Keys' bicubic kernel, with `a = −0.5`.
+fn cubic(distance: f64) -> f64 {
+    match distance.abs() {
+        x @ ..1.0 => (1.5 * x - 2.5) * x * x + 1.0,
+        x @ ..2.0 => ((-0.5 * x + 2.5) * x - 4.0) * x + 2.0,
+        _ => 0.0,
+    }
+}

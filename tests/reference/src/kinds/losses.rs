@@ -1,0 +1,50 @@
+//! The `losses` family.
+
+use gradwright::prelude::*;
+
+use crate::case::Case;
+use crate::results::{NO_MODEL, Results};
+
+pub fn run(case: &Case) -> Option<Results> {
+    let config = case.config();
+    macro_rules! replay {
+        ($loss:expr) => {{
+            let loss = $loss.reduction(reduction(config.text("reduction")));
+            let (x, target) = (case.input("x"), case.input("target"));
+            let mut results = Results::default();
+            results.add_inference(&["y"], &[loss.loss(x, target)]);
+            results.differentiate(case, NO_MODEL, &["y"], forward!(loss.loss(x, target)));
+            Some(results)
+        }};
+    }
+    match case.kind.as_str() {
+        "mse" => replay!(Mse::new()),
+        "l1" => replay!(L1::new()),
+        "huber" => replay!(Huber::new().delta(config.real("delta"))),
+        "bce_with_logits" => {
+            let loss = with_input(case, "weight", BceWithLogits::new(), BceWithLogits::weight);
+            replay!(with_input(case, "pos_weight", loss, BceWithLogits::pos_weight))
+        }
+        "cross_entropy" => {
+            let loss = CrossEntropy::new()
+                .ignore_index(config.integer("ignore_index"))
+                .label_smoothing(config.real("label_smoothing"));
+            replay!(with_input(case, "weight", loss, CrossEntropy::weight))
+        }
+        _ => None,
+    }
+}
+
+fn reduction(name: &str) -> Reduction {
+    match name {
+        "none" => Reduction::None,
+        "sum" => Reduction::Sum,
+        "mean" => Reduction::Mean,
+        _ => panic!("there is no reduction `{name}`"),
+    }
+}
+
+/// Sets an option of the loss, if the case has an input for it.
+fn with_input<L>(case: &Case, name: &str, loss: L, set: fn(L, &Tensor) -> L) -> L {
+    case.optional_input(name).into_iter().fold(loss, set)
+}

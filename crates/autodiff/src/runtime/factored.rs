@@ -9,6 +9,11 @@ use gradwright_tensor::internal::{Dims, add_outer, add_scaled, scale_in_place, s
 pub(crate) trait Product: Send + Sync {
     /// Adds `scale` times the gradient to `total`, or starts it.
     fn add_to(&self, total: &mut Option<Tensor>, grad: &Tensor, input: &Tensor, scale: f64);
+
+    /// The gradient's squared norm, if that can be had more cheaply than the gradient.
+    fn squared_norm(&self, _grad: &Tensor, _input: &Tensor) -> Option<f64> {
+        None
+    }
 }
 
 #[derive(Clone)]
@@ -20,7 +25,6 @@ pub(crate) enum Form {
     /// The gradient is `gradᵀ · input`, summed over the leading axes.
     Outer { input: Tensor },
     /// Any other product, such as a convolution's or an embedding's.
-    #[allow(dead_code)]
     Product { input: Tensor, product: Arc<dyn Product> },
 }
 

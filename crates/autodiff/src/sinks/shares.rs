@@ -64,6 +64,15 @@ impl Shares {
     /// `‖δᵀx‖² = Σ (δδᵀ ⊙ xxᵀ)`, where that is cheaper than forming `δᵀx`.
     fn squared_norms_from_factors(&self, count: usize) -> Option<Vec<f64>> {
         let ([(batch, axis)], []) = (&self.batches[..], &self.samples[..]) else { return None };
+        if let Form::Product { .. } = batch.form {
+            let square_of = |sample| match batch.sample(*axis, count, sample) {
+                Factored { grad, form: Form::Product { input, product }, .. } => {
+                    product.squared_norm(&grad, &input)
+                }
+                _ => None,
+            };
+            return (0..count).map(square_of).collect();
+        }
         let (Form::Outer { input }, &[outputs, inputs]) = (&batch.form, &batch.shape[..]) else {
             return None;
         };

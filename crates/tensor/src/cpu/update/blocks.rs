@@ -3,29 +3,17 @@
 use std::borrow::Cow;
 
 use crate::Tensor;
+use crate::cpu::copy::in_order;
 use crate::cpu::simd::vectorized;
-use crate::cpu::strided::for_each_run;
+use crate::cpu::strided::{is_dense, memory_order};
 use crate::cpu::threads::{run_tasks, task_count};
-use crate::dtype::{Raw, with_raw};
+use crate::dtype::Raw;
 use crate::layout::Layout;
-use crate::shape::Dims;
 
 /// Small enough to stay in cache. Sums are taken by block, so threads do not change their order.
 pub(super) const BLOCK: usize = 4096;
 /// Elements that are loaded together, which lets the compiler vectorise without alias checks.
 pub(super) const LANES: usize = 16;
-
-/// The axes from the outermost in memory to the innermost.
-fn memory_order(layout: &Layout) -> Dims {
-    let mut axes: Dims = (0..layout.shape.len()).collect();
-    axes.sort_by_key(|&axis| std::cmp::Reverse(layout.strides[axis]));
-    axes
-}
-
-/// Whether the elements fill one stretch of storage, in any order of the axes.
-pub(super) fn is_dense(layout: &Layout) -> bool {
-    layout.is_row_major() || layout.permuted(&memory_order(layout)).is_row_major()
-}
 
 fn same_strides(a: &Layout, b: &Layout) -> bool {
     (0..a.shape.len()).all(|axis| a.shape[axis] == 1 || a.strides[axis] == b.strides[axis])
@@ -41,18 +29,7 @@ fn dense_layout(x: &Tensor) -> Layout {
 
 /// A copy of `x` in a dense `layout`.
 fn copied(x: &Tensor, layout: &Layout) -> Tensor {
-    let mut out = Tensor::stale(x.dtype(), x.shape());
-    out.layout = layout.clone();
-    let order = memory_order(layout);
-    let (to, from) = (layout.permuted(&order), x.layout.permuted(&order));
-    with_raw!(x.dtype(), T => {
-        let (target, source) = (out.data_mut::<T>(), x.data::<T>());
-        for_each_run(&to.shape, [&to.strides, &from.strides], |[t, s], [_, step], length| {
-            let run = target[t..t + length].iter_mut().enumerate();
-            run.for_each(|(i, slot)| *slot = source[s + i * step]);
-        });
-    });
-    out
+    in_order(x, &memory_order(layout))
 }
 
 fn readable<'a>(x: &'a Tensor, layout: &Layout) -> Cow<'a, Tensor> {

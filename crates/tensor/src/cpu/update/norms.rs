@@ -1,9 +1,10 @@
 //! Measuring and limiting a gradient. Sums are kept in `f64`, so `f32` squares never overflow.
 
-use super::blocks::{BLOCK, LANES, is_dense, make_dense_and_writable};
+use super::blocks::{BLOCK, LANES, make_dense_and_writable};
 use crate::Tensor;
 use crate::cpu::copy::row_major;
 use crate::cpu::simd::vectorized;
+use crate::cpu::strided::is_dense;
 use crate::cpu::threads::{run_tasks, task_count};
 use crate::dtype::{Raw, with_float};
 

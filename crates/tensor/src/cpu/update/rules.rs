@@ -5,15 +5,6 @@ use super::norms::block_sum_of_squares;
 use crate::Tensor;
 use crate::dtype::{Raw, with_float};
 
-/// Zero for a denormal. An average decays into that range wherever the gradient stays zero, would
-/// never leave it, and is many times slower to compute with there.
-macro_rules! flushed {
-    ($value:expr) => {{
-        let value: T = $value;
-        if value.abs() < T::MIN_POSITIVE { 0.0 } else { value }
-    }};
-}
-
 /// One step of stochastic gradient descent.
 #[derive(Clone, Copy, Debug)]
 pub struct Sgd {
@@ -42,7 +33,7 @@ impl Sgd {
             };
             apply([param, velocity], grad, #[inline(always)] move |[p, b], g: T| {
                 let g = g + decay * p;
-                let b = flushed!(momentum * b + share * g);
+                let b = momentum * b + share * g;
                 [p - lr * if self.nesterov { g + momentum * b } else { b }, b]
             });
         });
@@ -68,9 +59,7 @@ macro_rules! moments {
         let [keep1, take1, keep2, take2, unbias1, unbias2, eps] =
             [beta1, 1.0 - beta1, beta2, 1.0 - beta2, bias1.recip(), bias2.sqrt().recip(), eps]
                 .map(T::from_f64);
-        let $advance = move |m: T, v: T, g: T| {
-            [flushed!(keep1 * m + take1 * g), flushed!(keep2 * v + take2 * g * g)]
-        };
+        let $advance = move |m: T, v: T, g: T| [keep1 * m + take1 * g, keep2 * v + take2 * g * g];
         let $direction = move |m: T, v: T| m * unbias1 / (v.sqrt() * unbias2 + eps);
     };
 }
@@ -138,8 +127,8 @@ impl RmsProp {
             let [lr, decay, keep, take, eps, momentum] =
                 [self.lr, self.weight_decay, self.alpha, 1.0 - self.alpha, self.eps, self.momentum]
                     .map(T::from_f64);
-            let average = move |old: T, new: T| flushed!(keep * old + take * new);
-            let velocity = move |old: T, new: T| flushed!(momentum * old + new);
+            let average = move |old: T, new: T| keep * old + take * new;
+            let velocity = move |old: T, new: T| momentum * old + new;
             match state {
                 [v] => apply([param, v], grad, #[inline(always)] move |[p, v], g: T| {
                     let g = g + decay * p;

@@ -42,6 +42,23 @@ impl Dataset {
     pub fn image_size(&self) -> [usize; 2] {
         [self.images.size(2), self.images.size(3)]
     }
+
+    /// The samples at the `i64` `indices`.
+    pub fn select(&self, indices: &Tensor) -> Self {
+        Self {
+            images: self.images.index_select(0, indices),
+            labels: self.labels.iter().map(|labels| labels.index_select(0, indices)).collect(),
+        }
+    }
+
+    /// Each image at the top left of a larger canvas, merged by maximum with that of `other` at the
+    /// bottom right, and the labels of both. The offset is 8 for a side of 28, and in proportion.
+    pub fn overlaid(&self, other: &Self) -> Self {
+        let [down, right] = self.image_size().map(|side| side * 2 / 7);
+        let first = self.images.pad(2, 0, down, 0.0).pad(3, 0, right, 0.0);
+        let second = other.images.pad(2, down, 0, 0.0).pad(3, right, 0, 0.0);
+        Self { images: first.maximum(&second), labels: [&self.labels[..], &other.labels].concat() }
+    }
 }
 
 impl Split {

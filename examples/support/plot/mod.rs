@@ -94,15 +94,15 @@ impl Chart {
             .margin(14)
             .x_label_area_size(48)
             .y_label_area_size(70)
-            .build_cartesian_2d(xs, ys)?;
+            .build_cartesian_2d(xs.clone(), ys.clone())?;
         chart
             .configure_mesh()
             .x_desc(&self.x_label)
             .y_desc(&self.y_label)
             .label_style(("sans-serif", 15))
             .y_labels(y_ticks)
-            .x_label_formatter(&|&x| tick(x))
-            .y_label_formatter(&|&y| tick(if self.log_y { 10f64.powf(y) } else { y }))
+            .x_label_formatter(&|&x| tick(snapped(x, &xs)))
+            .y_label_formatter(&|&y| tick(if self.log_y { 10f64.powf(y) } else { snapped(y, &ys) }))
             .max_light_lines(0)
             .bold_line_style(BLACK.mix(0.12))
             .draw()?;
@@ -128,6 +128,11 @@ fn span(values: impl Iterator<Item = f64> + Clone, margin: f64) -> Range<f64> {
     let flat = high - low <= 1e-9 * high.abs();
     let margin = if flat { 0.5f64.max(high.abs() * margin) } else { (high - low) * margin };
     low - margin..high + margin
+}
+
+/// Zero for the tick that misses zero by a rounding error.
+fn snapped(value: f64, axis: &Range<f64>) -> f64 {
+    if value.abs() < 1e-9 * (axis.end - axis.start) { 0.0 } else { value }
 }
 
 /// A number to five digits, without trailing zeros.

@@ -1,1 +1,51 @@
-//! The `train` example, as a library so that tests can run it.
+//! The `train` example: a small convolutional network, from data files to weights and charts.
+
+mod evaluate;
+mod history;
+mod network;
+mod options;
+mod run;
+mod samples;
+mod step;
+
+use std::time::Instant;
+
+use gradwright::parallel::{self, Launch};
+
+use crate::data::Failure;
+pub use network::Network;
+pub use options::Options;
+use options::Task;
+use run::Run;
+use samples::Problem;
+
+/// Takes each piece of output, which has no final line break.
+pub type Print<'a> = &'a (dyn Fn(&str) + Sync);
+
+/// Does all that the command line asks. Only the first worker prints and saves.
+pub fn train(options: &Options, print: Print<'_>) -> Result<(), Failure> {
+    if options.aggregator.is_some() && options.task == Task::Single {
+        return Err("--aggregator combines several losses, so it needs --task pair".into());
+    }
+    let started = Instant::now();
+    let problem = Problem::load(options)?;
+    let mut launch = Launch::new(options.workers.get());
+    if let Some(threads) = options.threads {
+        launch = launch.threads(threads.get());
+    }
+    let outcome = launch.run(|world| {
+        let print = if world.is_root() { print } else { &|_: &str| {} };
+        Run::start(world, options, &problem, print)?.finish(started)
+    });
+    match outcome {
+        Ok(_) => Ok(()),
+        // The workers of one process see the same files, so which of them failed says nothing.
+        Err(parallel::Error::Failed { message, .. }) => Err(message.into()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+/// [`train`] with these arguments, such as `["--steps", "20"]`.
+pub fn train_with(arguments: &[&str], print: Print<'_>) -> Result<(), Failure> {
+    train(&clap::Parser::try_parse_from(["train"].iter().chain(arguments))?, print)
+}

@@ -1,0 +1,84 @@
+//! What each step saw, and the charts of it. It is saved, so a resumed run's charts are whole.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::Path;
+
+use gradwright::prelude::*;
+
+use super::step::Observation;
+use crate::plot::Chart;
+
+const LOSS: &str = "loss/";
+const NORM: &str = "norm/";
+const COSINE: &str = "cosine";
+/// A longer series is drawn as the means of this many stretches.
+const CHART_POINTS: usize = 300;
+
+/// Named series with one value for each step.
+#[derive(Default)]
+pub(super) struct History(BTreeMap<String, Vec<f64>>);
+
+impl History {
+    pub fn from_tensors(tensors: Vec<(String, Tensor)>) -> Self {
+        Self(tensors.into_iter().map(|(name, values)| (name, values.to_vec())).collect())
+    }
+
+    pub fn to_tensors(&self) -> Vec<(String, Tensor)> {
+        let tensor = |values: &Vec<f64>| Tensor::from_vec(values.clone(), [values.len()]);
+        self.0.iter().map(|(name, values)| (name.clone(), tensor(values))).collect()
+    }
+
+    pub fn record(&mut self, seen: &Observation, layers: &[String]) {
+        let mut push = |name: String, value: f64| self.0.entry(name).or_default().push(value);
+        for (task, &loss) in seen.losses.iter().enumerate() {
+            push(format!("{LOSS}task {}", task + 1), loss);
+        }
+        for (layer, &norm) in layers.iter().zip(&seen.norms) {
+            push(format!("{NORM}{layer}"), norm);
+        }
+        if let Some(cosine) = seen.cosine {
+            push(COSINE.to_owned(), cosine);
+        }
+    }
+
+    /// The training loss, summed over the tasks and averaged over the last `steps`.
+    pub fn recent_loss(&self, steps: usize) -> f64 {
+        self.under(LOSS)
+            .map(|(_, values)| mean(&values[values.len().saturating_sub(steps)..]))
+            .sum()
+    }
+
+    pub fn draw(&self, folder: &Path) -> io::Result<()> {
+        let with_lines = |chart: Chart, prefix| {
+            let lines = self.under(prefix);
+            lines.fold(chart, |chart, (name, values)| chart.line(name, points(values)))
+        };
+        with_lines(Chart::new("Training loss", "step", "cross-entropy").log_y(), LOSS)
+            .save(folder.join("loss.svg"))?;
+        with_lines(Chart::new("Gradient norm of each layer", "step", "L2 norm").log_y(), NORM)
+            .save(folder.join("gradient_norms.svg"))?;
+        let Some(cosines) = self.0.get(COSINE) else { return Ok(()) };
+        Chart::new("Conflict between the tasks", "step", "cosine of the trunk's two gradients")
+            .line("cosine", points(cosines))
+            .line("conflict below this", [(1.0, 0.0), (cosines.len() as f64, 0.0)])
+            .save(folder.join("conflict.svg"))
+    }
+
+    fn under(&self, prefix: &'static str) -> impl Iterator<Item = (&str, &[f64])> {
+        self.0
+            .iter()
+            .filter_map(move |(name, values)| Some((name.strip_prefix(prefix)?, &values[..])))
+    }
+}
+
+/// The mean of each stretch of steps, placed at its last step.
+fn points(values: &[f64]) -> impl Iterator<Item = (f64, f64)> {
+    let stretch = values.len().div_ceil(CHART_POINTS).max(1);
+    let stretches = values.chunks(stretch).enumerate();
+    stretches.map(move |(number, part)| ((number * stretch + part.len()) as f64, mean(part)))
+}
+
+fn mean(values: &[f64]) -> f64 {
+    values.iter().sum::<f64>() / values.len() as f64
+}

@@ -1,0 +1,191 @@
+//! One worker's run: starting or resuming, the loop, and saving.
+
+use std::path::PathBuf;
+use std::time::Instant;
+
+use gradwright::io;
+use gradwright::prelude::*;
+use indicatif::{ProgressBar, ProgressStyle};
+use serde_json::json;
+
+use super::evaluate::{Score, evaluate};
+use super::history::History;
+use super::samples::{Problem, positions};
+use super::step::{Trainer, layers, sum_over};
+use super::{Network, Options, Print};
+use crate::data::Failure;
+
+pub(super) struct Run<'a> {
+    world: &'a World,
+    options: &'a Options,
+    problem: &'a Problem,
+    print: Print<'a>,
+    trainer: Trainer<'a>,
+    batches: Batches,
+    history: History,
+}
+
+impl<'a> Run<'a> {
+    /// A new run, or with `--resume` the saved one. `print` must be silent on all workers but one.
+    pub fn start(
+        world: &'a World,
+        options: &'a Options,
+        problem: &'a Problem,
+        print: Print<'a>,
+    ) -> Result<Self, Failure> {
+        gradwright::seed(options.seed);
+        let mut net = Network::new(problem.image_size, problem.classes, options.task.count());
+        let mut optimizer = options.new_optimizer();
+        let mut batches = Batches::new(problem.train.len(), options.batch.get(), options.seed);
+        let mut history = History::default();
+
+        let path = checkpoint_path(options);
+        if options.resume && path.try_exists().unwrap_or(true) {
+            let saved = Checkpoint::read(&path)?;
+            check_same_run(&saved, options, problem)
+                .map_err(|reason| format!("cannot resume: {} {reason}", path.display()))?;
+            saved.restore(&mut net)?;
+            optimizer.load_state(&net, &saved.section("optimizer")?)?;
+            options.lr.into_iter().for_each(|lr| optimizer.set_lr(lr));
+            batches.seek(saved.position());
+            if optimizer.steps() > 0 {
+                history = History::from_tensors(saved.section("history")?);
+            }
+            print(&format!("resuming {} after step {}", path.display(), optimizer.steps()));
+        } else if options.resume {
+            print(&format!("there is no {} yet, so this run starts afresh", path.display()));
+        }
+        let step = optimizer.steps() as f64;
+        if sum_over(world, vec![step])? != [step * world.size() as f64] {
+            return Err(format!("the workers do not all see the same {}", path.display()).into());
+        }
+        world.separate_random_streams();
+
+        let trainer = Trainer::new(world, options, net, optimizer)?;
+        if world.is_root() {
+            std::fs::create_dir_all(&options.out)
+                .map_err(|error| format!("cannot create {}: {error}", options.out.display()))?;
+        }
+        Ok(Self { world, options, problem, print, trainer, batches, history })
+    }
+
+    /// Trains to the last step, saves, tests and reports.
+    pub fn finish(mut self, started: Instant) -> Result<(), Failure> {
+        let Problem { train, test, image_size: [height, width], .. } = self.problem;
+        (self.print)(&format!(
+            "{} training and {} test images of {height}x{width}, {} parameters, workers: {}",
+            train.len(),
+            test.len(),
+            self.trainer.net.param_count(),
+            self.world.size(),
+        ));
+        self.train()?;
+        self.save()?;
+        if self.world.is_root() {
+            self.history.draw(&self.options.out)?;
+        }
+        let Score { loss, accuracy } =
+            evaluate(self.world, &self.trainer.net, test, self.options.task.count())?;
+
+        let (steps, seconds) = (self.steps(), started.elapsed().as_secs_f64());
+        let percent: Vec<_> = accuracy.iter().map(|a| format!("{:.2} %", 100.0 * a)).collect();
+        (self.print)(&format!(
+            "test accuracy {}, test loss {loss:.4}, after {steps} steps and {seconds:.1} s\n\
+             wrote the weights, the checkpoint and the charts to {}",
+            percent.join(" and "),
+            self.options.out.display()
+        ));
+        if self.options.json {
+            let (loss, accuracy) = (json!(loss), json!(accuracy));
+            (self.print)(&format!(
+                r#"{{"loss": {loss}, "accuracy": {accuracy}, "steps": {steps}, "seconds": {seconds:.3}}}"#
+            ));
+        }
+        Ok(())
+    }
+
+    fn steps(&self) -> usize {
+        self.trainer.optimizer.steps()
+    }
+
+    fn train(&mut self) -> Result<(), Failure> {
+        let (samples, per_epoch) = (&self.problem.train, self.batches.per_epoch());
+        let (first, last) = (self.steps() + 1, self.options.total_steps(per_epoch));
+        let layers: Vec<_> = layers(&self.trainer.net).into_iter().map(|(name, _)| name).collect();
+        let bar = self.progress_bar(last);
+        let print = self.print;
+        let say = |text: String| bar.suspend(|| print(&text));
+
+        for step in first..=last {
+            let indices = self.batches.next().ok_or("the data position is out of range")?;
+            let seen = self.trainer.backward(samples, &indices)?;
+            if step == first {
+                let report = self.trainer.report(&samples.get(&positions(0..1)))?;
+                say(format!("\ngradients of step {step}:\n{report}\n"));
+            }
+            self.trainer.update();
+
+            self.history.record(&seen, &layers);
+            bar.set_message(format!("loss {:.4}", seen.losses.iter().sum::<f64>()));
+            bar.inc(1);
+            if step % per_epoch == 0 {
+                let loss = self.history.recent_loss(per_epoch);
+                say(format!("epoch {}: training loss {loss:.4}", step / per_epoch));
+            }
+            if step < last && self.options.save_every.is_some_and(|every| step % every == 0) {
+                self.save()?;
+            }
+        }
+        Ok(())
+    }
+
+    /// It shows only on a terminal, and is gone once dropped.
+    fn progress_bar(&self, steps: usize) -> ProgressBar {
+        if !self.world.is_root() {
+            return ProgressBar::hidden();
+        }
+        let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} steps, {msg}, {eta} left");
+        let bar = ProgressBar::new(steps as u64).with_position(self.steps() as u64);
+        bar.with_style(style.expect("the template is valid"))
+    }
+
+    fn save(&self) -> Result<(), Failure> {
+        // Every worker takes part in gathering a sharded optimizer's state.
+        let optimizer = self.trainer.optimizer.named_state();
+        if !self.world.is_root() {
+            return Ok(());
+        }
+        let mut checkpoint = Checkpoint::new(&self.trainer.net)
+            .with_section("optimizer", optimizer)
+            .with_section("history", self.history.to_tensors())
+            .with_position(self.batches.position())
+            .with_note("data", self.problem.fingerprint());
+        for (flag, value) in self.options.binding_flags() {
+            checkpoint = checkpoint.with_note(flag, value);
+        }
+        checkpoint.save(checkpoint_path(self.options))?;
+        Ok(io::save(&self.trainer.net, self.options.out.join("model.safetensors"))?)
+    }
+}
+
+fn checkpoint_path(options: &Options) -> PathBuf {
+    options.out.join("checkpoint.safetensors")
+}
+
+fn check_same_run(saved: &Checkpoint, options: &Options, problem: &Problem) -> Result<(), String> {
+    let note = |key| saved.note(key).ok_or("was not written by `train`");
+    let (then, now) = (note("data")?, problem.fingerprint());
+    if then != now {
+        return Err(format!("was trained on {then}, not on {now}; give the same --data"));
+    }
+    let mut differing = Vec::new();
+    for (flag, value) in options.binding_flags() {
+        if note(flag)? != value {
+            differing.push(format!("{flag} {}", note(flag)?));
+        }
+    }
+    match differing.is_empty() {
+        true => Ok(()),
+        false => Err(format!("was trained with `{}`; give the same", differing.join(" "))),
+    }
+}

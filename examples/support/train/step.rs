@@ -1,0 +1,195 @@
+//! One training step. It is the same code for one worker and for many.
+
+use gradwright::parallel::Distributed;
+use gradwright::prelude::*;
+
+use super::Network;
+use super::options::{Options, Task};
+use super::samples::Samples;
+use crate::data::{Dataset, Failure};
+
+/// One worker's replica of the model, and what updates it.
+pub(super) struct Trainer<'a> {
+    pub net: Network,
+    pub optimizer: Box<dyn Optimizer>,
+    gradients: Gradients,
+    world: &'a World,
+    options: &'a Options,
+}
+
+enum Gradients {
+    OneTask(Distributed<Grads>),
+    Pair { jacobian: Distributed<Jacobian>, aggregator: Box<dyn Aggregator>, combined: Grads },
+}
+
+/// What a step saw. It is the same on every worker.
+pub(super) struct Observation {
+    /// Each task's mean loss over the whole batch.
+    pub losses: Vec<f64>,
+    /// The norm of each layer's gradient, in the order of [`layers`].
+    pub norms: Vec<f64>,
+    /// For a pair, the cosine between the tasks' gradients on the trunk.
+    pub cosine: Option<f64>,
+}
+
+impl<'a> Trainer<'a> {
+    /// Joins `world`. The optimizer may already have taken steps.
+    pub fn new(
+        world: &'a World,
+        options: &'a Options,
+        mut net: Network,
+        optimizer: Box<dyn Optimizer>,
+    ) -> Result<Self, Failure> {
+        let mut gradients = match options.task {
+            Task::Single => Gradients::OneTask(Grads::new(&net).across(world, &mut net)?),
+            Task::Pair => {
+                let jacobian = Jacobian::new(&net, 2).across(world, &mut net)?;
+                let mut aggregator = options.new_aggregator();
+                aggregator.set_step(optimizer.steps() as u64);
+                Gradients::Pair { jacobian, aggregator, combined: Grads::new(&net) }
+            }
+        };
+        if !options.shard {
+            return Ok(Self { net, optimizer, gradients, world, options });
+        }
+        let optimizer = Sharded::new(optimizer, world, &net);
+        // An aggregator needs all of a Jacobian, so only plain gradients are sharded.
+        if let Gradients::OneTask(grads) = gradients {
+            gradients = Gradients::OneTask(grads.sharded(&optimizer));
+        }
+        Ok(Self { net, optimizer: Box::new(optimizer), gradients, world, options })
+    }
+
+    /// Computes the gradient of the whole batch at `indices`, of which this worker runs its share.
+    pub fn backward(
+        &mut self,
+        samples: &Samples,
+        indices: &Tensor,
+    ) -> Result<Observation, Failure> {
+        let share = self.world.share(indices.numel());
+        let count = self.options.accumulate.get().min(share.len());
+        let boundary = |piece: usize| share.start + share.len() * piece / count;
+        let pieces = (0..count).map(|piece| {
+            samples.get(&indices.narrow(0, boundary(piece), boundary(piece + 1) - boundary(piece)))
+        });
+
+        let (loss_sums, cosine) = match &mut self.gradients {
+            Gradients::OneTask(grads) => {
+                (accumulate(&self.net, grads, pieces, |grads, n| grads.batch(n))?, None)
+            }
+            Gradients::Pair { jacobian, aggregator, combined } => {
+                let sums = accumulate(&self.net, jacobian, pieces, |rows, n| rows.batch(&[n, n]))?;
+                let seen = jacobian.aggregate(aggregator, combined).map_err(|e| diverged(&e))?;
+                (sums, Some(seen.gramian.cosine(0, 1)))
+            }
+        };
+        self.observe(loss_sums, indices.numel(), cosine)
+    }
+
+    /// Steps on the gradient, which clears it.
+    pub fn update(&mut self) {
+        let grads: &mut Grads = match &mut self.gradients {
+            Gradients::OneTask(grads) => grads,
+            Gradients::Pair { combined, .. } => combined,
+        };
+        self.optimizer.step(&mut self.net, grads);
+    }
+
+    /// Which parameters a pass over `example` reaches, with the norms of the present gradient.
+    pub fn report(&self, example: &Dataset) -> Result<Report, Failure> {
+        let mut whole = Grads::new(&self.net);
+        for (name, param) in self.net.named_params() {
+            let own = self.own_gradient(param).cloned();
+            let own = own.unwrap_or_else(|| Tensor::zeros(param.shape()));
+            whole.set(&name, self.world.all_reduce(&own, ReduceOp::Sum)?);
+        }
+        Ok(Report::new(&self.net, &pass(&self.net, example)).with_norms(&whole))
+    }
+
+    /// A gradient, on exactly one worker: its owner if gradients are sharded, or else the first.
+    fn own_gradient(&self, param: &Param) -> Option<&Tensor> {
+        match &self.gradients {
+            Gradients::OneTask(grads) if self.options.shard => grads.of(param),
+            _ if !self.world.is_root() => None,
+            Gradients::OneTask(grads) => grads.of(param),
+            Gradients::Pair { combined, .. } => combined.of(param),
+        }
+    }
+
+    fn observe(
+        &self,
+        loss_sums: Vec<f64>,
+        samples: usize,
+        cosine: Option<f64>,
+    ) -> Result<Observation, Failure> {
+        let (tasks, mut totals) = (self.options.task.count(), loss_sums);
+        totals.resize(tasks, 0.0);
+        for (_, params) in layers(&self.net) {
+            let grads = params.into_iter().filter_map(|param| self.own_gradient(param));
+            totals.push(grads.map(|grad| (grad * grad).sum(..).item::<f64>()).sum());
+        }
+        let totals = sum_over(self.world, totals)?;
+        if !totals.iter().all(|total| total.is_finite()) {
+            return Err(diverged(&"a loss or a gradient is not finite"));
+        }
+        let losses = totals[..tasks].iter().map(|sum| sum / samples as f64).collect();
+        let norms = totals[tasks..].iter().map(|squares| squares.sqrt()).collect();
+        Ok(Observation { losses, norms, cosine })
+    }
+}
+
+/// Runs each piece and reduces over the workers, once. Returns this worker's summed losses.
+fn accumulate<S: Across>(
+    net: &Network,
+    sink: &mut Distributed<S>,
+    pieces: impl Iterator<Item = Dataset>,
+    open_batch: impl Fn(&mut S, usize),
+) -> Result<Vec<f64>, Failure> {
+    let (mut pieces, mut sums) = (pieces.peekable(), Vec::new());
+    while let Some(piece) = pieces.next() {
+        open_batch(sink, piece.len());
+        let pass = pass(net, &piece);
+        sums.resize(pass.losses().len(), 0.0);
+        for (sum, loss) in sums.iter_mut().zip(pass.losses()) {
+            *sum += loss.item::<f64>() * piece.len() as f64;
+        }
+        if pieces.peek().is_none() {
+            // The last backward pass sends each gradient as soon as it is complete.
+            let mut syncing = sink.syncing();
+            pass.backward(&mut syncing);
+            syncing.finish()?;
+            return Ok(sums);
+        }
+        pass.backward(sink);
+    }
+    // A short batch can leave a worker with no samples. It still takes part, and weighs nothing.
+    sink.reduce()?;
+    Ok(sums)
+}
+
+fn pass(net: &Network, Dataset { images, labels }: &Dataset) -> gradwright::Pass {
+    forward!(net.losses(images, labels))
+}
+
+fn diverged(cause: &dyn std::fmt::Display) -> Failure {
+    format!("training diverged: {cause}; try a lower --lr").into()
+}
+
+/// The parameters of each layer, by its name.
+pub(super) fn layers(net: &Network) -> Vec<(String, Vec<&Param>)> {
+    let mut layers: Vec<(String, Vec<&Param>)> = Vec::new();
+    for (name, param) in net.named_params() {
+        let layer = name.rsplit_once('.').map_or(&*name, |(layer, _)| layer);
+        match layers.last_mut() {
+            Some((last, params)) if last == layer => params.push(param),
+            _ => layers.push((layer.to_owned(), vec![param])),
+        }
+    }
+    layers
+}
+
+/// Adds up each number over the workers.
+pub(super) fn sum_over(world: &World, numbers: Vec<f64>) -> Result<Vec<f64>, Failure> {
+    let count = numbers.len();
+    Ok(world.all_reduce(&Tensor::from_vec(numbers, [count]), ReduceOp::Sum)?.to_vec())
+}

@@ -12,7 +12,7 @@ thread_local! {
 
 /// `misuse` must be written on the line of this call.
 #[track_caller]
-fn refuses<T>(message: &str, misuse: impl FnOnce() -> T) {
+pub(crate) fn refuses<T>(message: &str, misuse: impl FnOnce() -> T) {
     static HOOK: Once = Once::new();
     HOOK.call_once(|| {
         let previous = panic::take_hook();

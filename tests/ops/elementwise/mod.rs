@@ -4,7 +4,7 @@ mod accuracy;
 mod gradients;
 mod kernels;
 mod kinks;
-mod misuse;
+pub(crate) mod misuse;
 mod printing;
 mod values;
 

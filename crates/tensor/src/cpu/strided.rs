@@ -117,22 +117,3 @@ pub(crate) fn map<A: Raw, T: Raw>(a: &Tensor, f: impl Fn(A) -> T) -> Tensor {
     update(&mut out, a, |_, a| f(a));
     out
 }
-
-/// Combines `a` and `b`, both broadcast to `shape`.
-pub(crate) fn zip<A: Raw, B: Raw, T: Raw>(
-    shape: &[usize],
-    a: &Tensor,
-    b: &Tensor,
-    f: impl Fn(A, B) -> T,
-) -> Tensor {
-    let mut out = Tensor::stale(T::DTYPE, shape);
-    let to = out.layout.strides.clone();
-    let [from_a, from_b] = [a, b].map(|x| x.layout.broadcast(shape).expect("checked").strides);
-    let (target, a, b) = (out.data_mut::<T>(), a.data::<A>(), b.data::<B>());
-    for_each_run(shape, [&to, &from_a, &from_b], |[t, i, j], [dt, di, dj], length| {
-        for k in 0..length {
-            target[t + k * dt] = f(a[i + k * di], b[j + k * dj]);
-        }
-    });
-    out
-}

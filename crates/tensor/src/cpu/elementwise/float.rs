@@ -66,14 +66,4 @@ macro_rules! float {
     )*};
 }
 float!(f32: exp = math::exp, tanh = math::tanh, erfc = math::erfc);
-float!(f64: exp = f64::exp, tanh = f64::tanh, erfc = erfc);
-
-/// By a series of positive terms near 0, and by Laplace's continued fraction beyond.
-fn erfc(x: f64) -> f64 {
-    let scale = std::f64::consts::FRAC_2_SQRT_PI * (-x * x).exp();
-    if x < 2.0 {
-        let series = (1..40).rev().fold(1.0, |rest, n| 1.0 + rest * x * x / (f64::from(n) + 0.5));
-        return 1.0 - scale * x * series;
-    }
-    0.5 * scale / (1..60).rev().fold(x, |rest, n| x + 0.5 * f64::from(n) / rest)
-}
+float!(f64: exp = f64::exp, tanh = f64::tanh, erfc = libm::erfc);

@@ -99,7 +99,7 @@ impl DpSgd {
     #[track_caller]
     pub fn privatize(&mut self, model: &(impl Params + ?Sized), grads: &mut Grads) {
         assert!(
-            !grads.is_unreduced(),
+            !grads.requires_reduction(),
             "privatize: the gradients are spread over ranks, so call `privatize_across`"
         );
         let params = self.checked(model.named_params(), grads, 0..self.sampler.samples());

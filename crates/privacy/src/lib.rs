@@ -4,7 +4,7 @@
 //! what is and is not guaranteed.
 //!
 //! # Invariants
-//! - This crate knows nothing of layers or optimizers.
+//! - This crate knows nothing of layers or optimizers, and only `ranks` communicates.
 //! - Batches and noise come from a ChaCha20 generator that the operating system seeds. It cannot be
 //!   seeded, cloned, printed or saved, and `gradwright::seed` does not affect it.
 //! - Each batch that is drawn gets noise exactly once, and is counted at the rate it was drawn with.
@@ -12,6 +12,7 @@
 mod accountant;
 mod dp_sgd;
 mod error;
+mod ranks;
 mod renyi;
 mod sampler;
 

@@ -52,7 +52,9 @@ fn values(grads: &Grads, name: &str) -> Vec<f64> {
 #[test]
 fn heads_keep_their_own_gradient() {
     let net = Tasks::new(DType::F32);
-    for (mut pcgrad, trunk) in [(PcGrad::new(), [0.5, 1.5]), (PcGrad::new().averaged(), [0.25, 0.75])] {
+    for (mut pcgrad, trunk) in
+        [(PcGrad::new(), [0.5, 1.5]), (PcGrad::new().averaged(), [0.25, 0.75])]
+    {
         let (mut jacobian, mut grads) = (net.jacobian(CONFLICT), Grads::new(&net));
         let seen = jacobian.aggregate(&mut pcgrad, &mut grads).unwrap();
         assert_eq!(values(&grads, "trunk"), trunk);
@@ -176,4 +178,20 @@ fn an_unreduced_jacobian_is_refused() {
 fn gradients_for_a_cloned_model_are_refused() {
     let net = Tasks::new(DType::F32);
     let _ = net.jacobian(CONFLICT).aggregate(&mut PcGrad::new(), &mut Grads::new(&net.clone()));
+}
+
+#[test]
+fn ranks_are_averaged_before_pcgrad() {
+    let ranks = Launch::new(2).run(|world| {
+        let mut net = Tasks::new(DType::F32);
+        let mut jacobian = Jacobian::new(&net, 2).across(world, &mut net)?;
+        let mut grads = Grads::new(&net);
+        let [first, second] = [CONFLICT, [[1.0, 0.0], [1.0, 1.0]]][world.rank()]
+            .map(|row| Tensor::from_vec(row.into(), [2]).to_dtype(DType::F32));
+        forward!(net.losses(&first, &second)).backward(&mut jacobian);
+        jacobian.reduce()?;
+        jacobian.aggregate(&mut PcGrad::new(), &mut grads)?;
+        Ok(values(&grads, "trunk"))
+    });
+    assert_eq!(ranks.unwrap(), [[1.0, 1.0]; 2]);
 }

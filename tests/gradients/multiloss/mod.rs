@@ -3,10 +3,10 @@
 mod aggregate;
 mod methods;
 mod properties;
+mod rows;
+pub(crate) mod zoo;
 
-use gradwright::multiloss::{
-    AlignedMtl, CaGrad, Gramian, ImtlG, Mean, Mgda, NashMtl, Sum, UpGrad,
-};
+use gradwright::multiloss::{AlignedMtl, CaGrad, Gramian, ImtlG, Mean, Mgda, NashMtl, Sum, UpGrad};
 use gradwright::prelude::*;
 
 /// A Jacobian with one row for each loss.
@@ -53,4 +53,14 @@ pub(crate) fn assert_near(got: &[f64], expected: &[f64], tolerance: f64) {
     let near = |(got, expected): (&f64, &f64)| (got - expected).abs() <= tolerance;
     let agree = got.len() == expected.len() && got.iter().zip(expected).all(near);
     assert!(agree, "got {got:?}, expected {expected:?}");
+}
+
+/// Two ways to the same `f64` gradient differ only by rounding.
+#[track_caller]
+pub(crate) fn assert_same(got: Option<&Tensor>, expected: &Tensor, what: &str) {
+    let got = got.unwrap_or_else(|| panic!("{what}: no gradient"));
+    let mut pairs = got.to_vec::<f64>().into_iter().zip(expected.to_vec::<f64>());
+    let agree =
+        pairs.all(|(got, expected)| (got - expected).abs() <= 1e-10 * (1.0 + expected.abs()));
+    assert!(agree && got.shape() == expected.shape(), "{what}: got {got:?}, not {expected:?}");
 }

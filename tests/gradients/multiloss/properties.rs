@@ -41,11 +41,14 @@ fn least_gain(rows: &Rows, direction: &[f64]) -> f64 {
 
 /// Every aggregator, through `aggregate`, on gradients of this dtype.
 fn assert_stays_finite(rows: &Rows, dtype: DType) {
-    let model = (Param::new(Tensor::full([rows[0].len()], 0.0, dtype)),  Param::new(Tensor::zeros([1])));
+    let model =
+        (Param::new(Tensor::full([rows[0].len()], 0.0, dtype)), Param::new(Tensor::zeros([1])));
     for (name, mut aggregator) in every_aggregator() {
         let (mut jacobian, mut grads) = (Jacobian::new(&model, rows.len()), Grads::new(&model));
         for (loss, row) in rows.iter().enumerate() {
-            jacobian.row_mut(loss).set("0", Tensor::from_vec(row.clone(), [row.len()]).to_dtype(dtype));
+            jacobian
+                .row_mut(loss)
+                .set("0", Tensor::from_vec(row.clone(), [row.len()]).to_dtype(dtype));
         }
         let seen = jacobian.aggregate(&mut aggregator, &mut grads);
         let seen = seen.unwrap_or_else(|error| panic!("{name}: {error}"));

@@ -2,3 +2,6 @@
 
 mod accountant;
 mod dp_sgd;
+mod mixing;
+mod per_sample;
+mod ranks;

@@ -71,16 +71,6 @@ impl Layout {
         layout
     }
 
-    /// The axes from the outermost in memory to the innermost. If some elements repeat, memory has
-    /// no such order, and the axes stay as they are.
-    pub fn memory_order(&self) -> Dims {
-        let mut order: Dims = (0..self.shape.len()).collect();
-        if !self.is_row_major() && !self.repeats_elements() {
-            order.sort_by_key(|&axis| std::cmp::Reverse(self.strides[axis]));
-        }
-        order
-    }
-
     /// The same elements in row-major order under `shape`, if strides can express that.
     pub fn reshaped(&self, shape: &[usize]) -> Option<Self> {
         let mut layout = Self { offset: self.offset, ..Self::row_major(shape) };
@@ -113,5 +103,40 @@ impl Layout {
             layout.offset += start * self.strides[axis];
         }
         layout
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::Tensor;
+
+    fn is_view(x: &Tensor, shape: &[usize]) -> bool {
+        std::sync::Arc::ptr_eq(&x.reshape(shape).storage, &x.storage)
+    }
+
+    fn is_channels_last(x: &Tensor) -> bool {
+        x.permute([0, 2, 3, 1]).layout.is_row_major()
+    }
+
+    #[test]
+    fn reshape_copies_only_when_strides_cannot_express_it() {
+        let images = Tensor::zeros([2, 4, 5, 6]).permute([0, 3, 1, 2]);
+        assert!(is_view(&images, &[2, 6, 20]));
+        assert!(is_view(&images, &[2, 1, 3, 2, 10, 2]));
+        assert!(!is_view(&images, &[2, 120]));
+        let queries = Tensor::zeros([2, 5, 24]).narrow(2, 8, 8);
+        assert!(is_view(&queries, &[10, 2, 4]));
+        assert!(!is_view(&queries, &[2, 40]));
+        assert!(is_view(&Tensor::zeros([3]).expand([2, 4, 3]), &[8, 3]));
+    }
+
+    #[test]
+    fn channel_norms_and_joins_keep_channels_last() {
+        let images = Tensor::randn([2, 4, 5, 6]).permute([0, 3, 1, 2]);
+        assert!(is_channels_last(&images.batch_norm(None, None, 1e-5).0));
+        assert!(is_channels_last(&images.group_norm(2, None, None, 1e-5)));
+        assert!(is_channels_last(&images.softmax(1)));
+        assert!(is_channels_last(&images.pad(3, 1, 1, 0.0)));
+        assert!(is_channels_last(&crate::cat(&[&images, &images], 1)));
     }
 }

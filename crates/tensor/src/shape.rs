@@ -5,8 +5,20 @@ use smallvec::SmallVec;
 /// Sizes or strides, one for each axis.
 pub type Dims = SmallVec<[usize; 5]>;
 
+mod sealed {
+    pub trait Sealed {}
+    impl<T> Sealed for [T] {}
+    impl<T, const N: usize> Sealed for [T; N] {}
+    impl<T> Sealed for Vec<T> {}
+    impl<T: Sealed + ?Sized> Sealed for &T {}
+    impl<A> Sealed for super::Keep<A> {}
+    impl Sealed for super::Dims {}
+    impl Sealed for std::ops::RangeFull {}
+}
+use sealed::Sealed;
+
 /// A shape: an array, slice or `Vec` of sizes.
-pub trait Shape {
+pub trait Shape: Sealed {
     #[doc(hidden)]
     fn sizes(&self) -> &[usize];
 }
@@ -42,13 +54,13 @@ impl<S: Shape + ?Sized> Shape for &S {
 }
 
 /// The number of an axis. A negative one counts from the end.
-pub trait Axis: Copy {
+pub trait Axis: Copy + Sealed {
     #[doc(hidden)]
     fn signed(self) -> i64;
 }
 
 /// Several axes: one [`Axis`], an array, slice or `Vec` of them, or `..` for all.
-pub trait Axes {
+pub trait Axes: Sealed {
     #[doc(hidden)]
     fn listed(&self, rank: usize) -> SmallVec<[i64; 5]>;
 
@@ -74,6 +86,7 @@ impl<A: Axes> Axes for Keep<A> {
 
 macro_rules! axis {
     ($($t:ty),*) => {$(
+        impl Sealed for $t {}
         impl Axis for $t {
             fn signed(self) -> i64 {
                 i64::try_from(self).unwrap_or(i64::MAX)

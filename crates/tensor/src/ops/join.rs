@@ -24,7 +24,21 @@ fn join(parts: &[&Tensor], axis: i64) -> Tensor {
         assert!(fits, "cat: shapes {a:?} and {b:?} differ outside axis {axis}");
         shape[axis] += b[axis];
     }
-    cpu::copy::cat(parts, axis, &shape).derived_from(parts)
+    if !parts.iter().any(|part| is_channels_last(part)) {
+        return cpu::copy::cat(parts, axis, &shape).derived_from(parts);
+    }
+    let order = [0, 2, 3, 1];
+    let moved: Vec<Tensor> =
+        parts.iter().map(|part| part.view(part.layout.permuted(&order))).collect();
+    let axis = order.iter().position(|&from| from == axis).expect("the rank is 4");
+    let joined = cpu::copy::cat(&moved.iter().collect::<Vec<_>>(), axis, &order.map(|i| shape[i]));
+    joined.view(joined.layout.unpermuted(&order)).derived_from(parts)
+}
+
+/// Whether `x` lies as a convolution leaves it. Joining or padding such images keeps that layout.
+fn is_channels_last(x: &Tensor) -> bool {
+    let (shape, strides) = (x.shape(), &x.layout.strides);
+    x.rank() == 4 && shape[1] > 1 && strides[1] == 1 && strides[3] > 1 && !x.layout.is_row_major()
 }
 
 /// Joins tensors of one shape along a new axis, which is `axis` of the result.

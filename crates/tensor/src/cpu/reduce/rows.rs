@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use crate::cpu::copy::packed_as;
-use crate::cpu::simd::vectorized;
+use crate::cpu::simd::{FlushDenormals, vectorized};
 use crate::cpu::threads::{run_tasks, task_count};
 use crate::dtype::Raw;
 use crate::shape::Dims;
@@ -131,6 +131,7 @@ pub(crate) fn share<T: Raw, R: Send>(
                 || task(rows, out),
             )
         } else {
+            let _flush = FlushDenormals::new();
             task(rows, out)
         }
     })

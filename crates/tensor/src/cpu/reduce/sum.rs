@@ -4,6 +4,7 @@ use super::grid::Grid;
 use super::lanes::Real;
 use super::rows::{Rows, values};
 use crate::cpu::copy::{filled, packed_as};
+use crate::cpu::strided::memory_order;
 use crate::dtype::with_float;
 use crate::layout::Layout;
 use crate::shape::Dims;
@@ -17,7 +18,9 @@ pub(crate) fn sum_to(x: &Tensor, shape: &[usize]) -> Tensor {
         return filled(shape, 0.0, x.dtype());
     }
     let added = x.rank() - shape.len();
-    let order = x.layout.memory_order();
+    // A broadcast says nothing about the order that its reader wants.
+    let repeats = x.layout.repeats_elements();
+    let order = if repeats { (0..x.rank()).collect() } else { memory_order(&x.layout) };
     let wanted: Dims =
         order.iter().map(|&axis| axis.checked_sub(added).map_or(1, |axis| shape[axis])).collect();
     let mut sums = packed_as(&x.view(x.layout.permuted(&order)), x.dtype());

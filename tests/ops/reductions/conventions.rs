@@ -11,7 +11,7 @@ const INF: f64 = f64::INFINITY;
 
 /// Checks an expression's value, and the gradient of its sum, in both precisions.
 macro_rules! expect {
-    (|$x:ident = $values:expr, $shape:expr| $body:expr, $value:expr, $gradient:expr) => {
+    (|$x:ident = $values:expr, $shape:tt| $body:expr, $value:expr, $gradient:expr) => {
         for (dtype, tolerance) in [(DType::F32, 1e-6), (DType::F64, 1e-14)] {
             let $x = Param::new(Tensor::from_vec::<f64>($values.to_vec(), $shape).to_dtype(dtype));
             assert_close(&$body, &$value, tolerance);

@@ -7,7 +7,7 @@ use super::{LAYOUTS, ints, laid_out, randn, shaken};
 
 /// Checks an expression of named random inputs. Its cotangent arrives in another layout.
 macro_rules! check {
-    (|$($input:ident: $shape:expr),*| $body:expr) => {
+    (|$($input:ident: $shape:tt),*| $body:expr) => {
         let inputs = [$(Param::new(randn(&$shape))),*];
         for layout in 0..LAYOUTS {
             let result = gradcheck(&inputs, |[$($input),*]| forward!({
@@ -121,7 +121,7 @@ fn norm_layers() {
     check_layer(BatchNorm::new(3), &[4, 3]);
     check_layer(BatchNorm::new(3).no_affine(), &[2, 3, 2, 2]);
     let mut pinned = BatchNorm::new(3);
-    pinned.pin_eval(true);
+    pinned.pin_eval();
     check_layer(pinned, &CUBE);
 }
 

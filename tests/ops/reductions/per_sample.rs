@@ -44,7 +44,7 @@ fn norm_layers() {
     check_layer(GroupNorm::new(2, 4), &[3, 4, 2, 3]);
     check_layer(GroupNorm::new(1, 3), &[3, 3]);
     let mut pinned = BatchNorm::new(3);
-    pinned.pin_eval(true);
+    pinned.pin_eval();
     check_layer(pinned.clone(), &[3, 3, 2, 2]);
     check_layer(pinned, &[3, 3]);
 }

@@ -193,6 +193,10 @@ impl ChannelNorm {
             self.cells(grid).map(|(_, set)| T::from_f64(sets[set].center)).collect();
         let inputs = [values::<T>(grad), values(&self.x)];
         let mut sums = grid.sums(inputs, Some(&centers), |grad, x, c| [grad, grad * (x - c)]);
+        if grid.rows == 0 {
+            // Sets without values have no scale.
+            return sums;
+        }
         for ((_, set), [plain, weighted]) in self.cells(grid).zip(&mut sums) {
             *weighted = *weighted * sets[set].scale + *plain * sets[set].shift;
         }

@@ -10,6 +10,9 @@ use crate::runtime::inputs::Inputs;
 use crate::runtime::op::{First, Op, Rule, record, record_cut};
 use crate::runtime::samples::SampleRule;
 
+/// The pullback of a reduction, which saves its axes and an `S`.
+type Reduced<S> = Op<(Dims, S)>;
+
 /// Where the samples go when `axes` of `x` are reduced to give `y`.
 fn surviving(
     x: &Tensor,
@@ -32,7 +35,7 @@ fn reduction<S>(
     axes: impl Axes,
     saved: S,
     rule: Rule<(Dims, S)>,
-) -> (Tensor, Op<(Dims, S)>) {
+) -> (Tensor, Reduced<S>) {
     let axes = resolve_axes(name, axes, x.shape());
     let samples = surviving(x, &axes, &y);
     record(name, &[x], y, SampleRule::Axis(&samples), (axes, saved), rule)
@@ -75,7 +78,7 @@ fn ranked(
 impl Twins<'_> {
     /// Each summand gets the gradient of its sum.
     #[track_caller]
-    pub fn __graph_sum(self, axes: impl Axes) -> (Tensor, Op<(Dims, ())>) {
+    pub fn __graph_sum(self, axes: impl Axes) -> (Tensor, Reduced<()>) {
         reduction("sum", self.0, self.0.sum(&axes), axes, (), |(axes, ()), to| {
             let shape = to.shape(0);
             to.give(0, |grad| spread(grad, axes, shape));
@@ -84,7 +87,7 @@ impl Twins<'_> {
 
     /// As for `sum`, divided by the number of terms.
     #[track_caller]
-    pub fn __graph_mean(self, axes: impl Axes) -> (Tensor, Op<(Dims, ())>) {
+    pub fn __graph_mean(self, axes: impl Axes) -> (Tensor, Reduced<()>) {
         reduction("mean", self.0, self.0.mean(&axes), axes, (), |(axes, ()), to| {
             let shape = to.shape(0);
             let terms: usize = axes.iter().map(|&axis| shape[axis]).product();
@@ -98,7 +101,7 @@ impl Twins<'_> {
         self,
         axes: impl Axes,
         correction: usize,
-    ) -> (Tensor, Op<(Dims, (Tensor, usize))>) {
+    ) -> (Tensor, Reduced<(Tensor, usize)>) {
         let (x, y) = (self.0, self.0.var(&axes, correction));
         reduction("var", x, y, axes, (x.clone(), correction), |(axes, (x, correction)), to| {
             give_by_slopes(to, axes, &reduce::variance_slopes(x, axes, *correction));
@@ -107,7 +110,7 @@ impl Twins<'_> {
 
     /// The derivative is the softmax, and so NaN over a row of only −∞.
     #[track_caller]
-    pub fn __graph_logsumexp(self, axes: impl Axes) -> (Tensor, Op<(Dims, Tensor)>) {
+    pub fn __graph_logsumexp(self, axes: impl Axes) -> (Tensor, Reduced<Tensor>) {
         let (x, y) = (self.0, self.0.logsumexp(&axes));
         reduction("logsumexp", x, y, axes, x.clone(), |(axes, x), to| {
             give_by_slopes(to, axes, &norm::softmax(x, axes));
@@ -116,7 +119,7 @@ impl Twins<'_> {
 
     /// Tied maxima, −∞ included, share the gradient equally.
     #[track_caller]
-    pub fn __graph_amax(self, axes: impl Axes) -> (Tensor, Op<(Dims, Tensor)>) {
+    pub fn __graph_amax(self, axes: impl Axes) -> (Tensor, Reduced<Tensor>) {
         let (x, y) = (self.0, self.0.amax(&axes));
         reduction("amax", x, y, axes, x.clone(), |(axes, x), to| {
             give_by_slopes(to, axes, &reduce::max_shares(x, axes));

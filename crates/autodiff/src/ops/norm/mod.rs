@@ -11,6 +11,9 @@ use super::{Twins, kept_for};
 use crate::runtime::op::{Op, Rule, record};
 use crate::runtime::samples::SampleRule;
 
+/// The pullback of an op along one axis, which saves that axis and an `S`.
+type Along<S> = Op<(usize, S)>;
+
 /// Records an op that mixes positions along one axis only. The rule is also given that axis.
 #[track_caller]
 fn along<S>(
@@ -20,7 +23,7 @@ fn along<S>(
     axis: i64,
     saved: S,
     rule: Rule<(usize, S)>,
-) -> (Tensor, Op<(usize, S)>) {
+) -> (Tensor, Along<S>) {
     let axis = resolve_axis(name, axis, x.shape());
     let others = |_, other| (other != axis).then_some(other);
     record(name, &[x], y, SampleRule::Axis(&others), (axis, saved), rule)
@@ -29,7 +32,7 @@ fn along<S>(
 impl Twins<'_> {
     /// `y·(grad - Σ grad·y)`; NaN over a row of only −∞.
     #[track_caller]
-    pub fn __graph_softmax(self, axis: impl Axis) -> (Tensor, Op<(usize, Tensor)>) {
+    pub fn __graph_softmax(self, axis: impl Axis) -> (Tensor, Along<Tensor>) {
         let y = self.0.softmax(axis);
         along("softmax", self.0, y.clone(), axis.signed(), y, |(axis, y), to| {
             to.give(0, |grad| norm::softmax_gradient(grad, y, *axis));
@@ -38,7 +41,7 @@ impl Twins<'_> {
 
     /// `grad - exp(y)·Σ grad`; NaN over a row of only −∞.
     #[track_caller]
-    pub fn __graph_log_softmax(self, axis: impl Axis) -> (Tensor, Op<(usize, Tensor)>) {
+    pub fn __graph_log_softmax(self, axis: impl Axis) -> (Tensor, Along<Tensor>) {
         let y = self.0.log_softmax(axis);
         along("log_softmax", self.0, y.clone(), axis.signed(), y, |(axis, y), to| {
             to.give(0, |grad| norm::log_softmax_gradient(grad, y, *axis));
@@ -47,11 +50,7 @@ impl Twins<'_> {
 
     /// The part of the gradient across `x`, over `‖x‖`. Below `eps`, at 0 too, it is `grad / eps`.
     #[track_caller]
-    pub fn __graph_normalize(
-        self,
-        axis: impl Axis,
-        eps: f64,
-    ) -> (Tensor, Op<(usize, (Tensor, f64))>) {
+    pub fn __graph_normalize(self, axis: impl Axis, eps: f64) -> (Tensor, Along<(Tensor, f64)>) {
         let (x, y) = (self.0, self.0.normalize(axis, eps));
         along("normalize", x, y, axis.signed(), (x.clone(), eps), |(axis, (x, eps)), to| {
             to.give(0, |grad| norm::normalize_gradient(grad, x, *axis, *eps));

@@ -1,7 +1,7 @@
 //! Per-sample gradients equal those of batches of one.
 
 use gradwright::prelude::*;
-use gradwright::{Pass, PerSample};
+use gradwright::{Pass, PerSample, SampleNorms};
 
 use super::{LAYOUTS, assert_close, ints, laid_out, randn, shaken};
 
@@ -15,6 +15,9 @@ fn check<M: Module, A>(
     let (model, [x, y]) = (shaken(model), inputs);
     let mut together = PerSample::new(&model);
     losses(&model, &x.as_samples(), &y.as_samples()).backward(&mut together);
+    let mut from_factors = SampleNorms::new(&model);
+    losses(&model, &x.as_samples(), &y.as_samples()).backward(&mut from_factors);
+    assert_close(&from_factors.norms(), &together.norms().to_vec(), 1e-10);
     for sample in 0..x.size(0) {
         let mut alone = Grads::new(&model);
         let pass = losses(&model, &x.narrow(0, sample, 1), &y.narrow(0, sample, 1));
@@ -61,6 +64,14 @@ fn a_language_model_with_tied_and_positional_tables() {
                 norm.forward(&(words.forward(tokens) + places.forward(&Tensor::arange(3))));
             unreduced.loss(&states.linear(&words.weight, None).transpose(1, 2), labels).mean(1)
         })
+    });
+}
+
+#[test]
+fn a_large_table_with_repeated_and_padding_rows() {
+    let (tokens, target) = (ints(&[7, 2, 7, 5, 5, 5, 9, 5, 0], &[3, 3]), randn(&[3, 3, 2]));
+    check(Embedding::new(10, 2).padding_idx(5), [&tokens, &target], |table, tokens, target| {
+        forward!((table.forward(tokens) * target).sum([1, 2]))
     });
 }
 

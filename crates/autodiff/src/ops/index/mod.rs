@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use gradwright_tensor::internal::gram::gram;
 use gradwright_tensor::internal::index::{add_slices, gather_gradient};
 use gradwright_tensor::internal::{Dims, resolve_axis};
 use gradwright_tensor::{Axis, Tensor};
@@ -23,6 +24,26 @@ impl Product for Scatter {
     fn add_to(&self, total: &mut Option<Tensor>, grad: &Tensor, index: &Tensor, scale: f64) {
         let total = total.get_or_insert_with(|| Tensor::full(&self.shape, 0.0, grad.dtype()));
         add_slices(total, self.axis, index, grad, scale, self.skipped);
+    }
+
+    /// Adds the slices up in a table of only the rows that were read.
+    fn squared_norm(&self, grad: &Tensor, index: &Tensor) -> Option<f64> {
+        if index.numel() >= self.shape[self.axis] {
+            return None;
+        }
+        let index = index.to_vec::<i64>();
+        let mut read = index.clone();
+        read.sort_unstable();
+        read.dedup();
+        let place = |row: i64| read.binary_search(&row).ok();
+        let places = index.iter().filter_map(|&row| place(row)).map(|place| place as i64);
+        let places = Tensor::from_vec(places.collect(), [index.len()]);
+        let mut shape = self.shape.clone();
+        shape[self.axis] = read.len();
+        let mut rows = Tensor::full(shape, 0.0, grad.dtype());
+        let skipped = self.skipped.and_then(|row| place(row as i64));
+        add_slices(&mut rows, self.axis, &places, grad, 1.0, skipped);
+        Some(gram(&[&rows])[0])
     }
 }
 

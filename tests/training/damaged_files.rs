@@ -80,10 +80,21 @@ fn other_kinds_of_file_are_recognised() {
 
 #[test]
 fn a_newer_version_is_refused() {
-    let key = br#""format_version":""#;
+    let key = br#""gradwright_format_version":""#;
     let mut bytes = GOOD.to_vec();
     bytes[GOOD.windows(key.len()).position(|window| window == key).unwrap() + key.len()] = b'2';
     assert_mentions(refusal(&bytes), &["format version 2", "up to 1"]);
+}
+
+#[test]
+fn a_checkpoint_edited_on_purpose_loads_without_its_checksum() {
+    let (file, key) = (tempfile::NamedTempFile::new().unwrap(), b"gradwright_checksum");
+    let mut bytes = GOOD.to_vec();
+    bytes[GOOD.windows(key.len()).position(|window| window == key).unwrap()] = b'_';
+    let data = 8 + u64::from_le_bytes(*GOOD.first_chunk().unwrap()) as usize;
+    bytes[data] = 43;
+    fs::write(&file, bytes).unwrap();
+    assert_eq!(Checkpoint::read(&file).unwrap().position(), 43);
 }
 
 /// A limit on file size makes a write fail part of the way through, as a full disk does.

@@ -15,7 +15,7 @@ pub(crate) use elements::{decode, element_count};
 /// The version of the training checkpoints that this release writes.
 pub(crate) const VERSION: u64 = 1;
 /// The metadata entry that marks a training checkpoint.
-pub(crate) const VERSION_KEY: &str = "format_version";
+pub(crate) const VERSION_KEY: &str = "gradwright_format_version";
 const CHECKSUM_KEY: &str = "gradwright_checksum";
 
 /// All that a file holds.
@@ -58,9 +58,9 @@ impl Contents {
             .collect()
     }
 
-    /// Whether this is a training checkpoint. Other programs may have a `format_version` too.
+    /// Whether this is a training checkpoint.
     pub fn is_checkpoint(&self) -> bool {
-        self.metadata.contains_key(VERSION_KEY) && self.metadata.contains_key(CHECKSUM_KEY)
+        self.metadata.contains_key(VERSION_KEY)
     }
 }
 

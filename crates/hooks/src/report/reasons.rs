@@ -24,6 +24,8 @@ pub(super) struct Analysis<'a> {
     value_readers: HashMap<u32, Vec<&'a OpInfo>>,
     /// The names of the model's parameters that were read.
     read: Vec<&'a str>,
+    /// The types of the modules that hold those.
+    busy_types: HashSet<&'static str>,
 }
 
 impl<'a> Analysis<'a> {
@@ -41,12 +43,15 @@ impl<'a> Analysis<'a> {
             }
         }
         let read = params.iter().filter(|(_, param)| param_readers.contains_key(&param.id()));
+        let read: Vec<&str> = read.map(|(name, _)| name.as_str()).collect();
+        let holders = read.iter().flat_map(|name| layout.fields_to(name));
         Self {
             trace,
             layout,
             trained: trace.trained().into_iter().collect(),
             reached: trace.losses.iter().flat_map(|(loss, _)| trace.reached_from(*loss)).collect(),
-            read: read.map(|(name, _)| name.as_str()).collect(),
+            busy_types: holders.map(|field| field.owner).collect(),
+            read,
             param_readers,
             value_readers,
         }
@@ -90,16 +95,17 @@ impl<'a> Analysis<'a> {
     }
 
     /// A sweep tells which types' methods ran, and not on which instance. So this starts at the
-    /// innermost module known to have run, and goes inwards only through fields that were called.
+    /// innermost module known to have run, and goes inwards until a method's run may well
+    /// have been another instance's.
     fn untaken_branch(&self, name: &str) -> Option<Reason> {
         let fields = self.layout.fields_to(name);
         let start = fields.iter().rposition(|field| self.owner_ran(field)).unwrap_or(0);
-        let mut reason = None;
-        for field in &fields[start..] {
-            reason = self.conditional_read(field).or(reason);
-            if !self.was_called(field) {
+        let (mut reason, mut outer) = (None, None);
+        for &field in &fields[start..] {
+            if outer.is_some_and(|outer| !self.was_called(outer) && self.has_busy_twin(field)) {
                 break;
             }
+            (reason, outer) = (self.conditional_read(field).or(reason), Some(field));
         }
         reason
     }
@@ -107,6 +113,11 @@ impl<'a> Analysis<'a> {
     fn owner_ran(&self, field: &Field) -> bool {
         self.trace.functions.iter().any(|(_, owner)| *owner == field.owner)
             && self.read.iter().any(|name| is_within(name, &field.module))
+    }
+
+    /// Whether a module of the type that owns `field` has read a parameter.
+    fn has_busy_twin(&self, field: &Field) -> bool {
+        self.busy_types.contains(field.owner)
     }
 
     fn was_called(&self, field: &Field) -> bool {

@@ -1,0 +1,183 @@
+//! Peak memory, by an allocator that counts. Run with `--nocapture` for the figures.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+
+use gradwright::hooks::windows;
+use gradwright::prelude::*;
+use gradwright_examples::models::{BertConfig, BertLayer};
+
+thread_local! {
+    /// The bytes that this thread holds, and the most so far. Other tests run on other threads.
+    static HELD: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
+}
+
+fn count(bytes: isize) {
+    let (now, peak) = HELD.get();
+    HELD.set((now + bytes, peak.max(now + bytes)));
+}
+
+struct Counting;
+
+#[allow(unsafe_code, reason = "an allocator cannot be written without it")]
+// SAFETY: each call goes unchanged to the system's allocator, and counting does not allocate.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        count(layout.size().cast_signed());
+        // SAFETY: the caller keeps the contract of `alloc`.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        count(-layout.size().cast_signed());
+        // SAFETY: the caller keeps the contract of `dealloc`, and `System` made this block.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+/// The most KiB that `run` holds at once, beyond what was held before.
+fn peak(mut run: impl FnMut()) -> f64 {
+    gradwright::set_threads(1);
+    gradwright::__private::tensor::copy::set_pool_limit(0);
+    // The first run sets up what the kernels keep for good.
+    run();
+    let (before, _) = HELD.get();
+    HELD.set((before, before));
+    run();
+    (HELD.get().1 - before) as f64 / 1024.0
+}
+
+const DIM: usize = 32;
+const TOKENS: usize = 32;
+
+#[derive(Module, Clone)]
+struct Encoder {
+    blocks: Vec<BertLayer>,
+}
+
+impl Encoder {
+    fn new(blocks: usize) -> Self {
+        let config = BertConfig { dim: DIM, heads: 2, hidden: 4 * DIM, ..BertConfig::MINILM };
+        Self { blocks: vec![BertLayer::new(&config); blocks] }
+    }
+}
+
+#[graph]
+impl Encoder {
+    fn embed(&self, x: &Tensor, recompute_blocks: bool) -> Tensor {
+        let mut h = x.clone();
+        for block in &self.blocks {
+            h = if recompute_blocks {
+                block.forward_recomputed(&h, None)
+            } else {
+                block.forward(&h, None)
+            };
+        }
+        h.mean(1)
+    }
+
+    #[graph(recompute)]
+    fn embed_recomputed(&self, x: &Tensor) -> Tensor {
+        self.embed(x, false)
+    }
+
+    /// Each sample has to pick itself out of those of all chunks.
+    fn contrast(&self, chunks: &[Tensor], recompute: bool) -> Tensor {
+        let mut parts = vec![];
+        for chunk in chunks {
+            parts.push(if recompute {
+                self.embed_recomputed(chunk)
+            } else {
+                self.embed(chunk, false)
+            });
+        }
+        let all = cat(&parts, 0);
+        cross_entropy(&all.matmul(&all.transpose(0, 1)), &Tensor::arange(all.size(0)))
+    }
+}
+
+#[test]
+fn accumulation_takes_constant_memory() {
+    let mut net = Encoder::new(1);
+    let mut window = |size: usize| {
+        peak(|| {
+            let mut grads = Grads::new(&net);
+            let batches = (0..size).map(|_| Tensor::randn([2, TOKENS, DIM]));
+            for (x, ends_window) in windows(batches, size) {
+                grads.batch(x.size(0));
+                forward!(net.embed(&x, false).pow(2.0).mean(..)).backward(&mut grads);
+                if ends_window {
+                    Sgd::new(0.01).step(&mut net, &mut grads);
+                }
+            }
+        })
+    };
+    let (two, many) = (window(2), window(64));
+    println!("micro-batches: {two:.0} KiB for 2, {many:.0} KiB for 64");
+    assert!(two > 100.0 && (many - two).abs() <= 0.05 * two);
+}
+
+// Below, the gradients exist after the first run, so what is measured is activations.
+
+#[test]
+fn recomputing_each_of_12_blocks_leaves_a_third_or_less() {
+    let (net, x) = (Encoder::new(12), Tensor::randn([8, TOKENS, DIM]));
+    let [(kept, expected), (recomputed, grads)] = [false, true].map(|recompute| {
+        let mut grads = Grads::new(&net);
+        let run = || _ = forward!(net.embed(&x, recompute).pow(3.0).sum(..)).backward(&mut grads);
+        (peak(run), grads)
+    });
+    println!("12 blocks: {kept:.0} KiB kept, {recomputed:.0} KiB recomputed");
+    assert!(recomputed > 100.0 && recomputed <= kept / 3.0);
+    assert_same(&grads, &expected);
+}
+
+#[test]
+fn a_contrastive_loss_over_16_chunks_holds_one_chunk_at_a_time() {
+    let net = Encoder::new(2);
+    let measure = |chunks: usize, tokens: usize, recompute: bool| {
+        gradwright::seed(0);
+        let chunks: Vec<Tensor> = (0..chunks).map(|_| Tensor::randn([4, tokens, DIM])).collect();
+        let mut grads = Grads::new(&net);
+        (peak(|| _ = forward!(net.contrast(&chunks, recompute)).backward(&mut grads)), grads)
+    };
+    let ((one, _), (kept, expected)) = (measure(1, 64, false), measure(16, 64, false));
+    let (recomputed, grads) = measure(16, 64, true);
+    println!("chunks: {one:.0} KiB for 1; for 16, {kept:.0} KiB kept, {recomputed:.0} recomputed");
+    assert!(recomputed < 2.0 * one && kept > 12.0 * one);
+    assert_same(&grads, &expected);
+
+    // Each chunk also leaves a record of its ops, of a fixed size. Activations are what grows with
+    // the tokens, and 16 chunks grow no more than one does.
+    let one_grows = one - measure(1, 32, false).0;
+    let all_grow = recomputed - measure(16, 32, true).0;
+    println!("from 32 to 64 tokens: {one_grows:.0} KiB more for 1, {all_grow:.0} for 16");
+    assert!(one_grows > 100.0 && all_grow <= 1.05 * one_grows);
+}
+
+#[test]
+fn only_a_hooked_parameter_takes_a_scratch_tensor() {
+    let (net, x) = (vec![Linear::new(256, 256).no_bias(); 2], Tensor::randn([1, 256]));
+    let with = |at: At| {
+        let (mut grads, mut hooks) = (Grads::new(&net), Hooks::new().on(at, |_, _| ()));
+        peak(|| {
+            let pass = forward!(net[1].forward(&net[0].forward(&x).tap("h")).sum(..));
+            pass.backward(&mut grads.with_hooks(&mut hooks));
+        })
+    };
+    let weight = 256.0 * 256.0 * 4.0 / 1024.0;
+    assert!(with(At::tap("h")) < weight / 2.0);
+    assert!(with(At::params("*").accumulated()) < weight / 2.0);
+    assert!((weight..1.5 * weight).contains(&with(At::params("*"))));
+}
+
+#[track_caller]
+fn assert_same(found: &Grads, expected: &Grads) {
+    assert_eq!(found.iter().count(), expected.iter().count());
+    for ((name, found), (_, expected)) in found.iter().zip(expected.iter()) {
+        assert!(found.to_vec::<f32>() == expected.to_vec::<f32>(), "{name}");
+    }
+}

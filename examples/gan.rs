@@ -2,6 +2,7 @@
 
 use gradwright::prelude::*;
 
+const STEPS: usize = 2000;
 const BATCH: usize = 128;
 const MEAN: f64 = 2.0;
 const DEVIATION: f64 = 0.5;
@@ -28,13 +29,14 @@ impl Mlp {
 fn main() {
     gradwright::seed(0);
     let (mut generator, mut critic) = (Mlp::new(), Mlp::new());
-    let mut generator_optimizer = Adam::new(5e-4).betas(0.5, 0.999);
-    let mut critic_optimizer = Adam::new(5e-3).betas(0.5, 0.999);
+    let decay = Schedule::cosine(STEPS, 0.0);
+    let mut generator_optimizer = Adam::new(5e-4).betas(0.5, 0.999).schedule(decay);
+    let mut critic_optimizer = Adam::new(5e-3).betas(0.5, 0.999).schedule(decay);
     let mut grads = Grads::new(&(&generator, &critic));
     let (yes, no) = (Tensor::ones([BATCH, 1]), Tensor::zeros([BATCH, 1]));
 
     println!("real data: mean {MEAN:.2}, deviation {DEVIATION:.2}");
-    for step in 0..=2000 {
+    for step in 0..=STEPS {
         let real = Tensor::randn([BATCH, 1]) * DEVIATION + MEAN;
         let pass = forward!({
             let on_real = critic.forward(&real);

@@ -142,11 +142,16 @@ fn convolutions() -> impl Strategy<Value = Case> {
 }
 
 proptest! {
-    #![proptest_config(cases(200))]
+    #![proptest_config(cases(100))]
 
     #[test]
     fn conv2d_matches_plain_loops(case in convolutions(), dtype in dtypes(), layouts: [u64; 4]) {
         case.check(dtype, layouts, &[1]);
+    }
+
+    #[test]
+    fn depthwise_conv2d_matches_plain_loops(case in convolutions(), dtype in dtypes(), layouts: [u64; 4]) {
+        Case { groups: 1 + case.inputs, inputs: 1, outputs: 1, ..case }.check(dtype, layouts, &[1]);
     }
 }
 
@@ -158,6 +163,8 @@ fn large_convolutions_match_plain_loops_on_any_number_of_threads() {
         Case { inputs: 70, outputs: 70, batch: 3, image: [7, 8], stride: [2, 2], ..same },
         Case { inputs: 3, outputs: 20, image: [20, 20], kernel: [7, 7], ..same },
         Case { inputs: 20, outputs: 20, groups: 3, image: [9, 9], ..same },
+        Case { groups: 70, batch: 3, image: [16, 15], ..same },
+        Case { inputs: 32, outputs: 32, image: [8, 7], ..same },
         Case { inputs: 130, outputs: 80, kernel: [1, 1], padding: [0, 0], batch: 5, ..same },
     ];
     for (case, layout) in large.into_iter().zip(0..) {

@@ -3,12 +3,15 @@
 //! A tensor of rank 3 is a batch of images one pixel high.
 
 mod chunks;
+mod depthwise;
 mod direct;
 mod images;
 mod pool;
+mod winograd;
 
 use images::{as_images, with_rank};
 pub use pool::Regions;
+use winograd::Winograd;
 
 use super::copy::packed_as;
 use crate::Tensor;
@@ -65,9 +68,15 @@ impl Geometry {
     pub(crate) fn forward(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>) -> Tensor {
         let (images, weight) = (as_images(x), packed_as(weight, x.dtype()));
         let bias = bias.map(|bias| packed_as(bias, x.dtype()));
+        if let Some(plan) = Winograd::plan(self, x.dtype(), x.shape()[0], false) {
+            return plan.forward(x, weight.data(), bias.as_ref().map(Tensor::data));
+        }
         let out = with_float!(x.dtype(), T => {
             let bias = bias.as_ref().map(|bias| &bias.data::<T>()[..self.outputs]);
-            direct::forward(self, &images, weight.data(), bias)
+            match depthwise::applies(self) {
+                true => depthwise::apply::<T, false>(self, &images, weight.data(), bias),
+                false => direct::forward(self, &images, weight.data(), bias),
+            }
         });
         with_rank(out, x.rank())
     }
@@ -75,8 +84,12 @@ impl Geometry {
     /// The gradient of the input, from that of the output, for a batch of any size.
     pub fn input_gradient(&self, grad: &Tensor, weight: &Tensor) -> Tensor {
         let (images, weight) = (as_images(grad), packed_as(weight, grad.dtype()));
-        let out = with_float!(grad.dtype(), T => {
-            direct::input_gradient(self, &images, weight.data::<T>())
+        if let Some(plan) = Winograd::plan(self, grad.dtype(), grad.shape()[0], true) {
+            return plan.forward(grad, weight.data(), None);
+        }
+        let out = with_float!(grad.dtype(), T => match depthwise::applies(self) {
+            true => depthwise::apply::<T, true>(self, &images, weight.data(), None),
+            false => direct::input_gradient(self, &images, weight.data::<T>()),
         });
         with_rank(out, grad.rank())
     }
@@ -99,9 +112,16 @@ impl Geometry {
             *total = Tensor { tag: total.tag, ..packed_as(total, x.dtype()) };
         }
         total.make_writable();
+        if let Some(plan) = Winograd::plan(self, x.dtype(), x.shape()[0], false) {
+            return plan.weight_gradient(grad, x, total.data_mut(), scale, accumulate);
+        }
         let (grad, x) = (as_images(grad), as_images(x));
         with_float!(x.dtype(), T => {
-            direct::weight_gradient(self, &grad, &x, total.data_mut::<T>(), scale, accumulate);
+            let add = match depthwise::applies(self) {
+                true => depthwise::weight_gradient,
+                false => direct::weight_gradient,
+            };
+            add(self, &grad, &x, total.data_mut::<T>(), scale, accumulate);
         });
     }
 }

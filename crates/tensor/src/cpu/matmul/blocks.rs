@@ -1,15 +1,15 @@
 //! One thread's part of a product, cut into blocks that fit the caches.
 //!
-//! The left factor is never copied: the micro-kernel broadcasts its elements from wherever they
-//! lie. The right factor is cut into panels one register tile wide, and a block of panels stays in
-//! the L2 cache while strips of the left factor pass by.
+//! The micro-kernel broadcasts the left factor's elements from wherever they lie, so that factor is
+//! rarely copied. The right one is cut into panels one register tile wide, and a block of panels
+//! stays in the L2 cache while strips of the left one pass by.
 
 use std::cell::RefCell;
 use std::ops::Range;
 
 use super::kernels::Kernels;
 use super::micro::{Ending, Strip, Term, Transfer};
-use super::{Matrix, MatrixMut, Product, Real, Start};
+use super::{Matrix, MatrixMut, Product, Real, Start, Walk};
 
 /// The size of a block of panels.
 const BLOCK_BYTES: usize = 288 << 10;
@@ -19,6 +19,8 @@ const MAX_DEPTH: usize = 1152;
 /// A multiple of the tile's height and of every vector's length.
 pub(super) const STRIP_ROWS: usize = 48;
 const MAX_PANEL_BYTES: usize = 256;
+/// A strip whose columns are spread over more than this is gathered, or they evict each other.
+const MAX_SPREAD_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -36,6 +38,8 @@ struct Workspace {
     block: Vec<CacheLine>,
     /// A strip of the result, on its way to columns that are not adjacent in memory.
     staged: Vec<CacheLine>,
+    /// A strip of the left factor, column by column.
+    gathered: Vec<CacheLine>,
     a_columns: Vec<usize>,
     panels: Vec<Panel>,
 }
@@ -44,6 +48,7 @@ thread_local! {
     static WORKSPACE: RefCell<Workspace> = RefCell::new(Workspace {
         block: vec![CacheLine([0; 64]); BLOCK_BYTES / 64],
         staged: vec![CacheLine([0; 64]); STRIP_ROWS * MAX_PANEL_BYTES / 64],
+        gathered: vec![CacheLine([0; 64]); STRIP_ROWS * MAX_DEPTH * size_of::<f64>() / 64],
         a_columns: vec![0; MAX_DEPTH],
         panels: Vec::new(),
     });
@@ -154,7 +159,14 @@ impl<T: Real> Part<'_, T> {
         let block = workspace.block.as_mut_ptr().cast::<T>();
         let staged = workspace.staged.as_mut_ptr().cast::<T>();
         let a_columns = &mut workspace.a_columns[..inner.len()];
-        a.columns.tabulate(inner.start, a_columns);
+        let gathered = workspace.gathered.as_mut_ptr().cast::<T>();
+        let is_reused = workspace.panels.len() > 1 && a.rows.stride() == Some(1);
+        let spread = |stride: &usize| stride * inner.len() * size_of::<T>() >= MAX_SPREAD_BYTES;
+        let gather_stride = a.columns.stride().filter(|stride| is_reused && spread(stride));
+        match gather_stride {
+            Some(_) => Walk::line(inner.len(), STRIP_ROWS).tabulate(0, a_columns),
+            None => a.columns.tabulate(inner.start, a_columns),
+        }
         let accumulate = inner.start > 0 || matches!(start, Start::Old);
         let is_staged = c.columns.run().is_none();
         let (mut a_rows, mut c_rows) = ([0; STRIP_ROWS], [0; STRIP_ROWS]);
@@ -163,7 +175,15 @@ impl<T: Real> Part<'_, T> {
         }
         for row in self.rows.clone().step_by(STRIP_ROWS) {
             let high = STRIP_ROWS.min(self.rows.end - row);
-            a.rows.tabulate(row, &mut a_rows[..high]);
+            a.rows.tabulate(if gather_stride.is_some() { 0 } else { row }, &mut a_rows[..high]);
+            if let Some(from_stride) = gather_stride {
+                let (from, to) = (a.data[row + inner.start * from_stride..].as_ptr(), gathered);
+                let (rows, columns, to_stride, ending) =
+                    (inner.len(), high, STRIP_ROWS, Ending::Padded);
+                let job = Transfer { from, from_stride, to, to_stride, rows, columns, ending };
+                // SAFETY: the strip lies inside `a`, and there is room for the deepest one.
+                unsafe { (kernels.copy)(&job) };
+            }
             if !is_staged {
                 c.rows.tabulate(row, &mut c_rows[..high]);
             }
@@ -178,7 +198,7 @@ impl<T: Real> Part<'_, T> {
                 };
                 let c_panel = c.data.wrapping_add(c.columns.offset(panel.first));
                 let strip = Strip {
-                    a: a.data.as_ptr(),
+                    a: if gather_stride.is_some() { gathered } else { a.data.as_ptr() },
                     a_rows: &a_rows[..high],
                     a_columns,
                     b,

@@ -131,7 +131,7 @@ pub(crate) struct Shared<'a, T> {
     borrow: PhantomData<&'a mut [T]>,
 }
 
-// SAFETY: only unsafe methods give access, and their callers keep the tasks' elements apart.
+// SAFETY: every access is unsafe, and its author keeps the tasks' elements apart.
 unsafe impl<T: Send> Send for Shared<'_, T> {}
 // SAFETY: as for `Send`.
 unsafe impl<T: Send> Sync for Shared<'_, T> {}
@@ -139,6 +139,12 @@ unsafe impl<T: Send> Sync for Shared<'_, T> {}
 impl<'a, T: Real> Shared<'a, T> {
     pub fn new(data: &'a mut [T]) -> Self {
         Self { data: data.as_mut_ptr(), len: data.len(), borrow: PhantomData }
+    }
+
+    /// A pointer that is valid for `len` elements.
+    pub fn first(&self, len: usize) -> *mut T {
+        assert!(len <= self.len, "the elements lie inside their buffer");
+        self.data
     }
 
     /// # Safety

@@ -2,7 +2,7 @@
 #![allow(clippy::needless_range_loop)] // Counted loops over registers are what unrolls reliably.
 
 use super::Real;
-use super::vector::{MAX_LANES, Vector};
+use super::vector::{MAX_LANES, Vector, prefetch};
 
 /// A few rows of `c = scale · a · b + …`, at most one register tile wide.
 pub(super) struct Strip<'a, T> {
@@ -67,7 +67,7 @@ unsafe fn tile<V: Vector, const HIGH: usize, const WIDE: usize>(
             a[i] = strip.a.add(*strip.a_rows.get_unchecked(row));
             c[i] = strip.c.add(*strip.c_rows.get_unchecked(row));
             for j in 0..WIDE {
-                V::prefetch(c[i].add(j * V::LANES));
+                prefetch(c[i].add(j * V::LANES));
             }
         }
         let mut sums = [[zero; WIDE]; HIGH];
@@ -166,7 +166,7 @@ pub(super) unsafe fn copy<V: Vector>(job: &Transfer<V::Element>) {
             // SAFETY: the caller's promises; no load passes the end of its row.
             unsafe {
                 let from = from.add(i * from_stride + j);
-                V::prefetch(from.wrapping_add(8 * from_stride));
+                prefetch(from.wrapping_add(8 * from_stride));
                 load::<V>(from, V::LANES.min(columns - j)).store(to.add(i * to_stride + j));
             }
             j += V::LANES;
@@ -221,7 +221,10 @@ unsafe fn square<V: Vector>(
                 if $i < V::LANES && $i < $count $body
             )*};
         }
-        each_lane!(i < high => { square[i] = load(from.add(i * from_stride), wide) });
+        each_lane!(i < high => {
+            prefetch(from.wrapping_add(i * from_stride + 4 * V::LANES));
+            square[i] = load(from.add(i * from_stride), wide);
+        });
         V::transpose(&mut square);
         if add {
             each_lane!(j < wide => {

@@ -6,6 +6,9 @@ mod kernels;
 mod matrix;
 mod micro;
 mod product;
+mod stack;
+#[cfg(test)]
+mod tests;
 mod vector;
 #[cfg(target_arch = "x86_64")]
 mod x86;
@@ -13,7 +16,9 @@ mod x86;
 pub(crate) use kernels::Real;
 pub(crate) use matrix::{Matrix, MatrixMut, Shared, Walk};
 use product::Start;
-pub(crate) use product::{Product, share, tasks_for, transpose};
+pub(crate) use product::{Product, add_transposed, share, tasks_for, transpose};
+pub(crate) use stack::Stack;
+pub(crate) use vector::prefetch;
 
 use super::copy::packed_as;
 use super::threads::run_tasks;

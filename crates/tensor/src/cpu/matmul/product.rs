@@ -5,7 +5,7 @@ use std::ops::Range;
 use super::blocks::{self, Packing};
 use super::kernels::Kernels;
 use super::micro::{Ending, Transfer};
-use super::{Matrix, MatrixMut, Real, Walk};
+use super::{Matrix, MatrixMut, Real, Shared, Walk};
 use crate::cpu::simd::FlushDenormals;
 use crate::cpu::threads::{run_tasks, task_count};
 
@@ -158,12 +158,28 @@ pub(crate) fn transpose<T: Real>(
     rows: usize,
     columns: usize,
 ) {
+    let to = (Shared::new(to), 0, to_stride);
+    // SAFETY: `to` is borrowed mutably.
+    unsafe { add_transposed((from, from_stride), to, [rows, columns], false) }
+}
+
+/// Like [`transpose`], into a shared buffer from `start` on, whose old values stay if `accumulate`.
+///
+/// # Safety
+/// No other thread uses the elements that this writes.
+pub(crate) unsafe fn add_transposed<T: Real>(
+    (from, from_stride): (&[T], usize),
+    (to, start, to_stride): (Shared<'_, T>, usize, usize),
+    [rows, columns]: [usize; 2],
+    accumulate: bool,
+) {
     if rows == 0 || columns == 0 {
         return;
     }
     let from = from[..(rows - 1) * from_stride + columns].as_ptr();
-    let to = to[..(columns - 1) * to_stride + rows].as_mut_ptr();
-    let job = Transfer { from, from_stride, to, to_stride, rows, columns, ending: Ending::Exact };
-    // SAFETY: both slices were just cut to the rows that they must hold.
+    let to = to.first(start + (columns - 1) * to_stride + rows).wrapping_add(start);
+    let ending = if accumulate { Ending::Added } else { Ending::Exact };
+    let job = Transfer { from, from_stride, to, to_stride, rows, columns, ending };
+    // SAFETY: both sides were just checked to hold their rows, and the caller vouches for threads.
     unsafe { (T::fastest_kernels().transpose)(&job) }
 }

@@ -5,6 +5,19 @@ use super::Real;
 /// The most lanes that any vector has.
 pub(super) const MAX_LANES: usize = 16;
 
+/// Asks for the cache line at any address, valid or not.
+#[inline(always)]
+pub(crate) fn prefetch<T>(at: *const T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has the instruction, and it never faults.
+    unsafe {
+        use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
+        _mm_prefetch::<_MM_HINT_T0>(at.cast());
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    let _ = at;
+}
+
 /// # Safety
 /// Every method needs the instruction set of the type, and pointers that are valid for the lanes
 /// that it touches. None needs alignment.
@@ -22,10 +35,6 @@ pub(super) trait Vector: Copy {
     unsafe fn mul_add(self, factor: Self, term: Self) -> Self;
     /// Transposes the square made of the first `LANES` vectors.
     unsafe fn transpose(square: &mut [Self; MAX_LANES]);
-
-    /// Asks for the cache line at any address, valid or not.
-    #[inline(always)]
-    unsafe fn prefetch(_: *const Self::Element) {}
 }
 
 /// An array that the compiler keeps in one 128-bit register, as NEON and SSE have.

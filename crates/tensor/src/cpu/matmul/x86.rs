@@ -69,12 +69,6 @@ macro_rules! vector {
                     square[column] = shuffled[$order(column)];
                 }
             }
-
-            #[inline(always)]
-            unsafe fn prefetch(at: *const $element) {
-                // SAFETY: every x86-64 processor has it, and it never faults.
-                unsafe { _mm_prefetch::<_MM_HINT_T0>(at.cast()) }
-            }
         }
     };
 }

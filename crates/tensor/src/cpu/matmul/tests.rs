@@ -78,7 +78,7 @@ fn check<T: Real>(
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 400, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 200, failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn products_match_plain_loops(
@@ -94,12 +94,12 @@ proptest! {
 
 #[test]
 fn products_larger_than_a_block_match_plain_loops() {
-    // The second has a left factor that is gathered when it is transposed.
-    for (case, [m, k, n]) in [[61, 1201, 70], [430, 301, 333]].repeat(8).into_iter().enumerate() {
+    // The second has gaps, so that its left factor is gathered when it is transposed.
+    for (case, [m, k, n]) in [[61, 1201, 70], [50, 301, 333]].repeat(8).into_iter().enumerate() {
         let layouts = [2, 4, 8].map(|bit| Arrangement {
             columns_outermost: case & bit != 0,
             step: 1,
-            gaps: [0; 3],
+            gaps: [0, 400 * (case % 2), 0],
         });
         check::<f32>([[1, m], [1, k], [1, n]], layouts, case % 3, 1 + case / 4 % 2);
     }

@@ -59,7 +59,7 @@ macro_rules! vector {
             #[inline(always)]
             unsafe fn transpose(square: &mut [Self; MAX_LANES]) {
                 $(for pair in 0..$lanes / 2 {
-                    let i = pair / $distance * 2 * $distance + pair % $distance;
+                    let i = pair + pair / $distance * $distance;
                     let ($a, $b) = (square[i], square[i + $distance]);
                     // SAFETY: the caller vouches for the instruction set.
                     (square[i], square[i + $distance]) = unsafe { $pair };

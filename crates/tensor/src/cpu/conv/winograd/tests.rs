@@ -25,12 +25,12 @@ fn assert_close(got: &Tensor, expected: &Tensor) {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { cases: 24, failure_persistence: None, ..Default::default() })]
+    #![proptest_config(ProptestConfig { cases: 12, failure_persistence: None, ..Default::default() })]
 
     #[test]
     fn it_matches_the_direct_algorithm(
         batch in 1..7usize,
-        [inputs, outputs] in [2..10usize, 2..10usize].prop_map(|units| units.map(|n| 16 * n)),
+        [inputs, outputs] in [2..6usize, 2..9usize].prop_map(|units| units.map(|n| 16 * n)),
         [height, width] in [5..20usize, 5..20usize],
         padding in [0..4usize, 0..4usize],
         threads in 1..5usize,

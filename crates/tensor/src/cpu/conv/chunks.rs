@@ -7,7 +7,7 @@ macro_rules! for_each_chunk {
         $crate::cpu::conv::chunks::for_each_chunk!(@ $first, $n, $count, $body, 16 4 1);
     }};
     (@ $first:ident, $n:ident, $count:expr, $body:block, $($length:literal)*) => {$(
-        while $first + $length <= $count {
+        while $count - $first >= $length {
             const $n: usize = $length;
             $body
             $first += $n;

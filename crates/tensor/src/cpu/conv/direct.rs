@@ -101,7 +101,8 @@ pub(super) fn input_gradient<T: Real>(geometry: &Geometry, grad: &Tensor, weight
         .collect();
     // Tasks that differ in their channels do not reorder the same weights twice.
     let tasks = tasks_for(grad.numel() * inputs * geometry.window.taps());
-    let across = (1..=tasks).rfind(|n| tasks % n == 0 && blocks.len() % n == 0).unwrap_or(1);
+    let divides_both = |&n: &usize| tasks.is_multiple_of(n) && blocks.len().is_multiple_of(n);
+    let across = (1..=tasks).rfind(divides_both).unwrap_or(1);
     let down = (tasks / across).min(batch);
     let results = Shared::new(out.data_mut::<T>());
     run_tasks(0..across * down, |task| {

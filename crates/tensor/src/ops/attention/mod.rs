@@ -69,6 +69,7 @@ impl Heads {
             }
             None => None,
         };
+        #[expect(clippy::manual_map, reason = "a closure would lose the caller's line")]
         let bias = match bias {
             Some(bias) => Some(over_scores("bias", bias, &scores)),
             None => None,

@@ -1,1 +1,12 @@
-//! Data-parallel scenarios, on every transport.
+//! Data-parallel scenarios. Each runs on threads and, with the `mpi` feature, under `mpirun` too.
+
+mod collectives;
+mod combinations;
+mod equivalence;
+mod failures;
+mod harness;
+mod hooks;
+mod launch;
+mod models;
+mod reduction;
+mod sharding;

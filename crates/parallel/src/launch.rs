@@ -14,6 +14,7 @@ use crate::transport::threads::{Board, ThreadLink};
 /// Where launchers put the number of ranks: Open MPI's, then MPICH's and Slurm's.
 const SIZE_VARIABLES: [&str; 2] = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE"];
 /// Where they put the number of ranks on this machine.
+#[cfg(feature = "mpi")]
 const LOCAL_SIZE_VARIABLES: [&str; 2] = ["OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS"];
 /// A rank gets the stack that a main thread usually has.
 const STACK_BYTES: usize = 8 << 20;
@@ -74,21 +75,20 @@ impl Launch {
             return Err(Error::Launch("it takes at least 1 worker, with at least 1 thread".into()));
         }
         match number_in(SIZE_VARIABLES) {
-            Some(size) if size > 1 => self.run_on_mpi(&program),
+            Some(size) if size > 1 => self.run_on_mpi(size, &program),
             _ => self.run_on_threads(&program),
         }
     }
 
     #[cfg(feature = "mpi")]
-    fn run_on_mpi<T>(&self, program: &Program<'_, T>) -> Result<Vec<T>> {
+    fn run_on_mpi<T>(&self, size: usize, program: &Program<'_, T>) -> Result<Vec<T>> {
         let threads = self.threads_each(number_in(LOCAL_SIZE_VARIABLES).unwrap_or(1));
         let rank = |world: &World| run_rank(world, threads, program);
-        crate::transport::mpi::run(self.timeout, rank).map(|result| vec![result])
+        crate::transport::mpi::run(size, self.timeout, rank).map(|result| vec![result])
     }
 
     #[cfg(not(feature = "mpi"))]
-    fn run_on_mpi<T>(&self, _: &Program<'_, T>) -> Result<Vec<T>> {
-        let _ = LOCAL_SIZE_VARIABLES;
+    fn run_on_mpi<T>(&self, _: usize, _: &Program<'_, T>) -> Result<Vec<T>> {
         Err(Error::Launch(
             "this program runs under mpirun but was built without the `mpi` feature, so its \
              copies would each train alone. Build it with `--features mpi`"

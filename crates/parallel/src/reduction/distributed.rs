@@ -150,8 +150,11 @@ impl<S: Across> Distributed<S> {
 
     #[track_caller]
     fn expect_no_shard(&mut self, op: &str) {
+        let grads = self.local.grads_of(0);
+        let shard = grads.set_shard(None);
+        grads.set_shard(shard.clone());
         assert!(
-            self.local.grads_of(0).set_shard(None).is_none(),
+            shard.is_none(),
             "{op}: the gradients have already been reduced to their owners. Step or clear first"
         );
     }

@@ -13,6 +13,9 @@ use crate::error::{Error, Result};
 use crate::transport::background::Pending;
 use crate::{ReduceOp, World};
 
+/// With sharding, the backward pass waits rather than let more buckets pile up behind a slow network.
+const SHARDED_IN_FLIGHT: usize = 4;
+
 /// The sink of one backward pass that reduces as it goes. See [`Distributed::syncing`].
 ///
 /// If it is dropped without [`finish`](Self::finish) the reduction is still completed, and the next
@@ -64,7 +67,7 @@ impl<'a, S: Across> Syncing<'a, S> {
         self.failure.take().map_or(Ok(()), Err)?;
         self.grads.keep_local();
         self.grads.settled = true;
-        if self.grads.settings.owners.is_some() && self.any_gradient {
+        if self.grads.is_sharded() && self.any_gradient {
             let world = self.grads.world.clone();
             self.grads.local.grads_of(0).set_shard(Some(Arc::new(move |x| sum_over(&world, x))));
         }
@@ -102,6 +105,9 @@ impl<'a, S: Across> Syncing<'a, S> {
         self.running.push_back(self.grads.world.start("the reduction of gradients", job));
         self.started += 1;
         self.receive_finished_buckets();
+        if self.grads.is_sharded() && self.running.len() > SHARDED_IN_FLIGHT {
+            self.receive_bucket();
+        }
     }
 
     /// Takes back what has arrived, which frees the gradients that other ranks own.

@@ -26,7 +26,11 @@ const LONGEST: usize = 1 << 27;
 
 /// Starts MPI, runs this process's rank, and ends MPI. If the rank fails it ends the whole job,
 /// because the other ranks cannot be told, and finalising would wait for them for ever.
-pub(crate) fn run<T>(timeout: Duration, rank: impl FnOnce(&World) -> Result<T>) -> Result<T> {
+pub(crate) fn run<T>(
+    size: usize,
+    timeout: Duration,
+    rank: impl FnOnce(&World) -> Result<T>,
+) -> Result<T> {
     // `abort` is called from this thread, maybe while the other is inside a collective.
     let Some((universe, threading)) = mpi::initialize_with_threading(mpi::Threading::Multiple)
     else {
@@ -36,6 +40,13 @@ pub(crate) fn run<T>(timeout: Duration, rank: impl FnOnce(&World) -> Result<T>) 
         return Err(Error::Launch("this MPI library lacks MPI_THREAD_MULTIPLE".to_owned()));
     }
     let link = MpiLink { rank: universe.world().rank() as _, size: universe.world().size() as _ };
+    if link.size != size {
+        return Err(Error::Launch(format!(
+            "the launcher started {size} ranks, but MPI sees {}. Use the launcher of the MPI \
+             library that the program was built with",
+            link.size
+        )));
+    }
     let (jobs, queue) = channel::<Job>();
     let direct = World::new(link.rank, link.size, Arc::new(link), None);
     let world =

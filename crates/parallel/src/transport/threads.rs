@@ -94,12 +94,14 @@ impl ThreadLink {
     /// Shows `post` to every rank, and returns what each has shown in this round.
     fn exchange(&self, post: Post) -> Result<Vec<Arc<Post>>> {
         let (board, post) = (&*self.board, Arc::new(post));
-        for inbox in &mut board.lock().inboxes {
-            inbox[self.rank].push_back(post.clone());
-        }
-        let round = board.rounds[self.rank].fetch_add(1, Ordering::Release) + 1;
-        let is_behind = |rounds: &AtomicU64| rounds.load(Ordering::Acquire) < round;
-        if !board.rounds.iter().any(is_behind) {
+        let mut state = board.lock();
+        state.inboxes.iter_mut().for_each(|inbox| inbox[self.rank].push_back(post.clone()));
+        // Counted under the lock, so that the last rank to arrive knows it, and wakes the others.
+        let round = board.rounds[self.rank].fetch_add(1, Ordering::Relaxed) + 1;
+        let is_behind = |rounds: &AtomicU64| rounds.load(Ordering::Relaxed) < round;
+        let is_last = !board.rounds.iter().any(is_behind);
+        drop(state);
+        if is_last {
             board.changed.notify_all();
         }
         let started = Instant::now();

@@ -32,14 +32,14 @@ fn ranks_share_one_batch_and_one_draw_of_noise() {
 }
 
 #[track_caller]
-fn assert_refused(expected: &str, rank: &(dyn Fn(&World) -> Result<(), Box<dyn Error>> + Sync)) {
-    let message = Launch::new(2).run(|world| rank(world)).unwrap_err().to_string();
+fn assert_refused(expected: &str, rank: fn(&World) -> Result<(), Box<dyn Error>>) {
+    let message = Launch::new(2).run(rank).unwrap_err().to_string();
     assert!(message.contains(expected), "{message}");
 }
 
 #[test]
 fn noise_before_the_reduction_is_refused() {
-    assert_refused("so call `privatize_across`", &|world| {
+    assert_refused("so call `privatize_across`", |world| {
         let (mut model, mut dp) = (Model::new(), dp_sgd(2, 2, 1.0, 1.0));
         let mut grads = Grads::new(&model).across(world, &mut model)?.summed();
         dp.next_batch();
@@ -51,7 +51,7 @@ fn noise_before_the_reduction_is_refused() {
 
 #[test]
 fn a_mean_over_ranks_is_refused() {
-    assert_refused("needs the whole sum on every rank", &|world| {
+    assert_refused("needs the whole sum on every rank", |world| {
         let (mut model, mut dp) = (Model::new(), dp_sgd(2, 2, 1.0, 1.0));
         let mut grads = Grads::new(&model).across(world, &mut model)?;
         dp.next_batch_across(world);
@@ -61,7 +61,7 @@ fn a_mean_over_ranks_is_refused() {
 
 #[test]
 fn ranks_that_each_draw_from_all_the_data_are_refused() {
-    assert_refused("the batch was drawn from samples 0..2", &|world| {
+    assert_refused("the batch was drawn from samples 0..2", |world| {
         let (mut model, mut dp) = (Model::new(), dp_sgd(2, 2, 1.0, 1.0));
         let mut grads = Grads::new(&model).across(world, &mut model)?.summed();
         dp.next_batch();
@@ -71,7 +71,7 @@ fn ranks_that_each_draw_from_all_the_data_are_refused() {
 
 #[test]
 fn ranks_with_different_settings_are_refused() {
-    assert_refused("on rank 1, but [2.0, 2.0, 1.0, 0.0] on rank 0", &|world| {
+    assert_refused("on rank 1, but [2.0, 2.0, 1.0, 0.0] on rank 0", |world| {
         let (mut model, mut dp) = (Model::new(), dp_sgd(2, 2, 1.0, world.rank() as f64));
         let mut grads = Grads::new(&model).across(world, &mut model)?.summed();
         dp.next_batch_across(world);

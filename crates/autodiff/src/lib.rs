@@ -33,7 +33,7 @@ pub use model::module::{Module, Params};
 pub use model::param::Param;
 pub use model::state::{Buffer, Mode};
 pub use objective::{Loss, Losses, Objective};
-pub use ops::{attention::*, conv::*, elementwise::*, join::*, norm::*};
+pub use ops::{attention::*, conv::*, join::*, norm::*};
 pub use pass::{Outcome, Pass};
 pub use sinks::Sink;
 pub use sinks::grads::Grads;

@@ -21,7 +21,7 @@ mod tensor;
 pub use cpu::threads::{set_threads, threads};
 pub use dtype::{DType, Element};
 pub use ops::arithmetic::Operand;
-pub use ops::{attention::*, conv::*, elementwise::*, join::*, norm::*};
+pub use ops::{attention::*, conv::*, join::*, norm::*};
 pub use random::seed;
 pub use shape::{Axes, Axis, Keep, Shape};
 pub use tensor::Tensor;

@@ -1,5 +1,6 @@
 //! What happens to a gradient: order, hooks, routes, accumulation and the other sinks.
 
+mod combined;
 mod control;
 mod multiloss;
 mod privacy;

@@ -21,9 +21,15 @@ pub(crate) fn replace(path: &Path, write: impl FnOnce(&File) -> io::Result<()>) 
     let prefix = format!(".{}.", name.display());
     remove_abandoned_drafts(folder, &prefix);
 
-    let (process, number) = (std::process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed));
-    let draft = folder.join(format!("{prefix}{process}-{number}{DRAFT_SUFFIX}"));
-    let file = File::create_new(&draft)?;
+    let (draft, file) = loop {
+        let (process, number) = (std::process::id(), DRAFTS.fetch_add(1, Ordering::Relaxed));
+        let draft = folder.join(format!("{prefix}{process}-{number}{DRAFT_SUFFIX}"));
+        match File::create_new(&draft) {
+            // In a container, a killed process may have had the same id.
+            Err(error) if error.kind() == io::ErrorKind::AlreadyExists => {}
+            file => break (draft, file?),
+        }
+    };
     // The lock marks the draft as live. Where locks do not exist, no draft is ever removed.
     let _ = file.try_lock();
     if let Some(old) = old {

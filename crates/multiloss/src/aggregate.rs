@@ -17,9 +17,11 @@ pub trait Aggregate: sealed::Sealed {
     /// A parameter that several losses reach gets their weighted sum, with weights that the
     /// aggregator chooses from the [`Gramian`] of all such parameters. A parameter that one loss
     /// alone reaches, such as a task's head, gets that gradient unweighted.
+    /// [`Jacobian::sharing`] declares which are which.
     ///
     /// # Errors
-    /// If a gradient or a weight is not finite, or the sum would overflow. The Jacobian and `grads`
+    /// If a gradient or a weight is not finite, if the sum would overflow, or if a loss has no
+    /// gradient at all and the shared parameters were not declared. The Jacobian and `grads`
     /// are then as they were; to skip the batch, clear the Jacobian.
     ///
     /// # Panics
@@ -99,8 +101,16 @@ fn combine(
     if let Some(loss) = weights.iter().position(|weight| !weight.is_finite()) {
         return Err(AggregateError::NonFiniteWeight { loss, weight: weights[loss] });
     }
+    let mut unclear = jacobian.index().slots().filter(|&slot| jacobian.is_shared(slot).is_none());
+    if let Some(slot) =
+        unclear.find(|&slot| gradients(jacobian, slot).any(|(loss, _)| weights[loss] != 1.0))
+    {
+        return Err(AggregateError::UnclearSharing {
+            param: jacobian.index().name(slot).to_owned(),
+        });
+    }
     let terms_of = |slot| {
-        let is_head = gradients(jacobian, slot).count() == 1;
+        let is_head = jacobian.is_shared(slot) != Some(true);
         let weight = |loss: usize| if is_head { 1.0 } else { weights[loss] };
         gradients(jacobian, slot).map(|(loss, g)| (weight(loss), g.clone())).collect()
     };
@@ -109,7 +119,8 @@ fn combine(
         let size = weight.abs();
         size == 0.0 || ORDINARY.contains(&size) && size * gramian.norm(loss) < ORDINARY.end
     });
-    for (slot, terms) in sums.iter_mut().enumerate().filter(|(_, t)| !is_ordinary && t.len() > 1) {
+    for (slot, terms) in sums.iter_mut().enumerate().filter(|(_, t)| !is_ordinary && !t.is_empty())
+    {
         let sum = sum_in_f64(terms);
         if !is_finite(&sum) {
             return Err(AggregateError::Overflow { param: jacobian.index().name(slot).to_owned() });
@@ -121,7 +132,13 @@ fn combine(
     for (mut terms, &target) in sums.into_iter().zip(targets) {
         terms.extend(grads.slot(target).map(|earlier| (1.0, earlier.clone())));
         grads.set_slot(target, None);
-        grads.set_slot(target, sum_in_place(terms));
+        if let Some(sum) = sum_in_place(terms) {
+            grads.set_unclipped(target, sum);
+        }
+    }
+    // Each rank aggregated a Jacobian of its own, so the results have yet to be reduced.
+    if grads.requires_reduction() && !jacobian.row(0).requires_reduction() {
+        grads.set_unreduced(true);
     }
     Ok(())
 }

@@ -29,6 +29,16 @@ pub enum AggregateError {
         /// Its weight.
         weight: f64,
     },
+    /// A loss gave no gradient at all, so a trunk cannot be told from a head, and it matters.
+    #[error(
+        "a loss has no gradient, so it is unclear whether `{param}` is shared: declare the shared \
+         part with `Jacobian::sharing`"
+    )]
+    #[non_exhaustive]
+    UnclearSharing {
+        /// The first such parameter.
+        param: String,
+    },
     /// The gradients are finite, but their weighted sum is beyond the range of their dtype.
     #[error("the combined gradient of `{param}` is too large for its dtype")]
     #[non_exhaustive]

@@ -31,7 +31,7 @@ impl Gramian {
     /// If any gradient in the Jacobian, shared or not, holds NaN or an infinity.
     pub fn shared(jacobian: &Jacobian) -> Result<Self, AggregateError> {
         let (shared, heads): (Vec<usize>, Vec<usize>) =
-            jacobian.index().slots().partition(|&slot| gradients(jacobian, slot).count() > 1);
+            jacobian.index().slots().partition(|&slot| jacobian.is_shared(slot) == Some(true));
         let products = Matrix::from_tensor(&jacobian.shared_gramian());
         let takes_part = |loss| shared.iter().any(|&slot| jacobian.row(loss).slot(slot).is_some());
         let is_ordinary = (0..jacobian.losses())

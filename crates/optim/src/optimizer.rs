@@ -161,6 +161,19 @@ impl<O: Optimizer + ?Sized> Optimizer for Box<O> {
         (**self).needs_grad_norm()
     }
 
+    fn lr(&self) -> f64 {
+        (**self).lr()
+    }
+
+    #[track_caller]
+    fn set_lr(&mut self, lr: f64) {
+        (**self).set_lr(lr);
+    }
+
+    fn steps(&self) -> usize {
+        (**self).steps()
+    }
+
     #[track_caller]
     fn step(&mut self, model: &mut dyn Module, grads: &mut Grads) {
         (**self).step(model, grads);

@@ -163,6 +163,19 @@ impl<O: Optimizer> Optimizer for Sharded<O> {
         self.inner.needs_grad_norm()
     }
 
+    fn lr(&self) -> f64 {
+        self.inner.lr()
+    }
+
+    #[track_caller]
+    fn set_lr(&mut self, lr: f64) {
+        self.inner.set_lr(lr);
+    }
+
+    fn steps(&self) -> usize {
+        self.inner.steps()
+    }
+
     #[track_caller]
     fn step(&mut self, model: &mut dyn Module, grads: &mut Grads) {
         if let Err(error) = self.try_step(model, grads) {

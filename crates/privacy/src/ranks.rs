@@ -29,7 +29,7 @@ impl DpSgd {
     ///
     /// # Panics
     /// As `privatize` does; if the batch is not from [`next_batch_across`](Self::next_batch_across);
-    /// if the ranks' settings differ; or if `grads` is not `summed`, or is `sharded`.
+    /// if the ranks' settings differ; or if `grads` is not `summed`, is `sharded`, or has hooks.
     #[track_caller]
     pub fn privatize_across(
         &mut self,
@@ -40,6 +40,11 @@ impl DpSgd {
             grads.is_summed() && !grads.is_sharded(),
             "privatize_across: needs the whole sum on every rank. Make the gradients with \
              `.across(…)?.summed()`, and without `.sharded(…)`"
+        );
+        assert!(
+            !grads.is_hooked(),
+            "privatize_across: a hook on buckets or on reduced gradients would change the sum \
+             before the noise, and void the bound on one sample's effect"
         );
         let world = grads.world().clone();
         let params = self.checked(model.named_params(), grads, world.share(self.sampler.samples()));

@@ -65,6 +65,16 @@ impl<'a> Run<'a> {
         if world.is_root() {
             std::fs::create_dir_all(&options.out)
                 .map_err(|error| format!("cannot create {}: {error}", options.out.display()))?;
+            // A forgotten `--resume` must not cost a long run.
+            if !options.resume && path.is_file() {
+                let kept = options.out.join("previous-checkpoint.safetensors");
+                std::fs::rename(&path, &kept)
+                    .map_err(|error| format!("cannot move {} aside: {error}", path.display()))?;
+                print(&format!(
+                    "starting afresh; the last run's checkpoint is now {}",
+                    kept.display()
+                ));
+            }
         }
         Ok(Self { world, options, problem, print, trainer, batches, history })
     }

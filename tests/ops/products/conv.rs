@@ -155,6 +155,32 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(cases(60))]
+
+    /// With one long image and few channels, the windows of the input's gradient overlap within a
+    /// single product.
+    #[test]
+    fn long_convolutions_match_plain_loops(case in convolutions(), length in 30..260usize, upright: bool, outputs in 1..40usize, dtype in dtypes(), layouts: [u64; 4]) {
+        let along = |size, one| if upright { [size, one] } else { [one, size] };
+        let (image, kernel, padding) = (along(length, 1), along(case.kernel[0] + 1, 1), along(case.padding[0], 0));
+        Case { batch: 1, outputs, image, kernel, padding, ..case }.check(dtype, layouts, &[1]);
+    }
+
+    #[test]
+    fn wide_convolutions_match_plain_loops(batch in 1..3usize, inputs in 1..50usize, outputs in 1..50usize, image in [3..15usize, 3..15usize], padding in 0..3usize, dtype in dtypes(), layouts: [u64; 4]) {
+        Case { batch, inputs, outputs, image, padding: [padding; 2], ..Case::SAME_3X3 }.check(dtype, layouts, &[2]);
+    }
+}
+
+#[test]
+fn overlapping_windows_add_up_in_the_input_gradient() {
+    let row = Case { batch: 1, image: [1, 200], kernel: [1, 3], padding: [0, 0], ..Case::SAME_3X3 };
+    for (inputs, outputs, stride) in [(1, 1, 2), (1, 8, 2), (2, 64, 1)] {
+        Case { inputs, outputs, stride: [1, stride], ..row }.check(DType::F32, [0; 4], &[1]);
+    }
+}
+
 #[test]
 fn large_convolutions_match_plain_loops_on_any_number_of_threads() {
     let same = Case::SAME_3X3;

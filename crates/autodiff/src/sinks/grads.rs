@@ -23,6 +23,8 @@ pub struct Grads {
     requires_reduction: bool,
     /// Whether something local has been added since the ranks last agreed.
     unreduced: bool,
+    /// Whether a step has taken gradients since the last `batch`.
+    stepped: bool,
     /// Set while these are one rank's share of the gradients.
     shard: Option<Shard>,
 }
@@ -49,13 +51,22 @@ struct Entry {
     weight: f64,
     /// The samples in the open micro-batch.
     batch_size: Option<usize>,
+    /// Whether `count` includes micro-batches that gave no gradient here and served another step.
+    count_is_stale: bool,
     /// The largest norm that a sample in `grad` was clipped to. `None` once anything else is in it.
     clip_bound: Option<f64>,
 }
 
 impl Default for Entry {
     fn default() -> Self {
-        Self { grad: None, count: None, weight: 1.0, batch_size: None, clip_bound: Some(0.0) }
+        Self {
+            grad: None,
+            count: None,
+            weight: 1.0,
+            batch_size: None,
+            count_is_stale: false,
+            clip_bound: Some(0.0),
+        }
     }
 }
 
@@ -65,7 +76,14 @@ impl Grads {
     pub fn new(model: &(impl Params + ?Sized)) -> Self {
         let index = ParamIndex::new(model);
         let entries = vec![Entry::default(); index.slots().len()];
-        Self { index, entries, requires_reduction: false, unreduced: false, shard: None }
+        Self {
+            index,
+            entries,
+            requires_reduction: false,
+            unreduced: false,
+            stepped: false,
+            shard: None,
+        }
     }
 
     /// The gradient of the parameter with this name. Panics, naming the nearest, if there is none.
@@ -89,9 +107,7 @@ impl Grads {
     /// Replaces one gradient.
     #[track_caller]
     pub fn set(&mut self, name: &str, grad: Tensor) {
-        let slot = self.index.slot_named(name);
-        self.set_slot(slot, Some(grad));
-        self.entries[slot].clip_bound = None;
+        self.set_unclipped(self.index.slot_named(name), grad);
     }
 
     /// Replaces each gradient that is present in `part` of the model by `edit(name, gradient)`.
@@ -104,8 +120,7 @@ impl Grads {
         for slot in self.index.slots_of("Grads::update", part) {
             if let Some(grad) = &self.entries[slot].grad {
                 let edited = edit(self.index.name(slot), grad);
-                self.set_slot(slot, Some(edited));
-                self.entries[slot].clip_bound = None;
+                self.set_unclipped(slot, edited);
             }
         }
     }
@@ -123,6 +138,7 @@ impl Grads {
             self.shard.is_none(),
             "step: these gradients are one rank's shard. Step with the `Sharded` optimizer"
         );
+        self.stepped = true;
         std::mem::take(&mut self.entries[slot]).grad
     }
 
@@ -150,8 +166,10 @@ impl Grads {
             );
         }
         self.note_local_change();
+        let stepped = std::mem::take(&mut self.stepped);
         for entry in &mut self.entries {
             let before = entry.count.unwrap_or(0);
+            entry.count_is_stale |= stepped && before > 0 && entry.grad.is_none();
             let total = before + count;
             if let Some(grad) = entry.grad.as_mut().filter(|_| count > 0) {
                 scale_in_place(grad, before as f64 / total as f64);
@@ -228,6 +246,13 @@ impl Grads {
         self.entries[slot].grad = grad.map(as_gradient);
     }
 
+    /// Like `set_slot`, for values that no clipping has bounded.
+    #[track_caller]
+    pub fn set_unclipped(&mut self, slot: usize, grad: Tensor) {
+        self.set_slot(slot, Some(grad));
+        self.entries[slot].clip_bound = None;
+    }
+
     /// The samples that a gradient is the mean over, or `None` if it is a plain sum.
     pub fn count(&self, slot: usize) -> Option<usize> {
         self.entries[slot].count
@@ -300,6 +325,12 @@ impl Collect for Grads {
 
     fn add(&mut self, slot: usize, _: usize, grad: Factored) {
         let entry = &mut self.entries[slot];
+        assert!(
+            !entry.count_is_stale,
+            "backward: `{}` would be averaged over micro-batches that served the step of another \
+             part of the model. Give each part that steps on its own a `Grads` of its own",
+            self.index.name(slot)
+        );
         entry.clip_bound = None;
         grad.add_to(&mut entry.grad, entry.weight);
         entry.grad = entry.grad.take().map(as_gradient);

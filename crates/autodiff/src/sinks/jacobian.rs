@@ -15,6 +15,8 @@ use crate::{Grads, Params};
 #[derive(Clone, Debug)]
 pub struct Jacobian {
     rows: Vec<Grads>,
+    /// For each slot, whether the user declared it shared.
+    shared: Option<Vec<bool>>,
 }
 
 impl Jacobian {
@@ -22,7 +24,30 @@ impl Jacobian {
     #[track_caller]
     pub fn new(model: &(impl Params + ?Sized), losses: usize) -> Self {
         assert!(losses > 0, "Jacobian::new: needs at least 1 loss");
-        Self { rows: vec![Grads::new(model); losses] }
+        Self { rows: vec![Grads::new(model); losses], shared: None }
+    }
+
+    /// Declares the parameters that the losses share, such as a trunk. Without this they are those
+    /// that hold gradients from several losses, which cannot be told when a loss has no samples.
+    #[must_use]
+    #[track_caller]
+    pub fn sharing(mut self, part: &(impl Params + ?Sized)) -> Self {
+        let slots = self.index().slots_of("Jacobian::sharing", part);
+        self.shared = Some(self.index().slots().map(|slot| slots.contains(&slot)).collect());
+        self
+    }
+
+    /// Whether a slot is shared. `None` if that was not declared and one loss alone gave it a
+    /// gradient, while another gave none anywhere.
+    #[doc(hidden)]
+    pub fn is_shared(&self, slot: usize) -> Option<bool> {
+        if let Some(shared) = &self.shared {
+            return Some(shared[slot]);
+        }
+        match self.rows.iter().filter(|row| row.slot(slot).is_some()).count() {
+            1 if self.rows.iter().any(|row| row.iter().next().is_none()) => None,
+            losses => Some(losses > 1),
+        }
     }
 
     /// The number of losses.
@@ -86,10 +111,9 @@ impl Jacobian {
         self.gramian_over(self.index().slots_of("Jacobian::gramian", part))
     }
 
-    /// The [Gramian](Self::gramian) over the parameters that more than one loss reaches.
+    /// The [Gramian](Self::gramian) over the [shared](Self::sharing) parameters.
     pub fn shared_gramian(&self) -> Tensor {
-        let reached_by = |slot| self.rows.iter().filter(|row| row.slot(slot).is_some()).count();
-        self.gramian_over(self.index().slots().filter(|&slot| reached_by(slot) > 1))
+        self.gramian_over(self.index().slots().filter(|&slot| self.is_shared(slot) == Some(true)))
     }
 
     fn gramian_over(&self, slots: impl IntoIterator<Item = usize>) -> Tensor {

@@ -1,11 +1,14 @@
 //! One parameter's gradient, kept in factors from which any sample's share can be had.
 
-use gradwright_tensor::Tensor;
 use gradwright_tensor::internal::add_scaled;
 use gradwright_tensor::internal::gram::gram;
+use gradwright_tensor::{DType, Tensor};
 
 use crate::runtime::factored::{Factored, Form};
 use crate::runtime::samples::weigh_samples;
+
+/// Below this share of its terms' size, a squared norm from the factors is not trusted.
+const CANCELLATION_LIMIT: f64 = 1e-8;
 
 /// Everything that one sweep gave one parameter.
 #[derive(Clone, Default)]
@@ -87,10 +90,13 @@ impl Shares {
             let [grad, input] = [(&batch.grad, outputs), (input, inputs)].map(|(x, width)| {
                 let run = x.shape()[*axis] / count;
                 let own = x.narrow(*axis, sample * run, run).reshape([rows, width]);
+                let own = own.to_dtype(DType::F64);
                 own.linear(&own, None)
             });
-            // Cancellation can leave a tiny negative sum.
-            Some(gram(&[&grad, &input])[1].abs()).filter(|square| square.is_finite())
+            // Rows that nearly cancel leave mostly rounding, and a norm too small would defeat clipping.
+            let products = gram(&[&grad, &input]);
+            let floor = CANCELLATION_LIMIT * (products[0] * products[3]).sqrt();
+            Some(products[1]).filter(|square| square.is_finite() && *square >= floor)
         };
         (rows * (inputs + outputs) < inputs * outputs)
             .then(|| (0..count).map(square_of).collect())?

@@ -121,6 +121,9 @@ impl<S: Across> Distributed<S> {
     #[track_caller]
     pub fn syncing(&mut self) -> Syncing<'_, S> {
         self.expect_no_shard("reduce");
+        if !self.local.grads_of(0).is_unreduced() {
+            self.expect_no_sum("reduce");
+        }
         Syncing::new(self)
     }
 
@@ -139,12 +142,26 @@ impl<S: Across> Distributed<S> {
         self.settings.owners.is_some()
     }
 
+    #[doc(hidden)]
+    pub fn is_hooked(&self) -> bool {
+        self.settings.hooked || !self.reduced_hooks.is_empty()
+    }
+
     /// Allows one step on the local gradients, as local SGD takes. The replicas then differ.
     pub fn keep_local(&mut self) {
         (0..self.local.row_count()).for_each(|row| self.local.grads_of(row).set_unreduced(false));
     }
 
-    pub(super) fn holds_gradients(&mut self) -> bool {
+    #[track_caller]
+    fn expect_no_sum(&mut self, op: &str) {
+        assert!(
+            !(self.settled && self.settings.summed && self.holds_gradients()),
+            "{op}: the gradients already hold a sum over the ranks, which the next reduction \
+             would count once for each rank. Step or clear first"
+        );
+    }
+
+    fn holds_gradients(&mut self) -> bool {
         (0..self.local.row_count()).any(|row| self.local.grads_of(row).iter().next().is_some())
     }
 
@@ -190,11 +207,8 @@ impl<S: Across> Collect for Distributed<S> {
 
     fn begin(&mut self, pass: &PassInfo<'_>) {
         self.expect_no_shard("backward");
-        assert!(
-            !(std::mem::take(&mut self.settled) && self.settings.summed && self.holds_gradients()),
-            "backward: the gradients already hold a sum over the ranks, which the next reduction \
-             would count once for each rank. Step or clear first"
-        );
+        self.expect_no_sum("backward");
+        self.settled = false;
         self.local.begin(pass);
         let mut weights =
             self.world.backward().weights.lock().unwrap_or_else(PoisonError::into_inner);

@@ -25,6 +25,7 @@ pub struct Syncing<'a, S: Across> {
     grads: &'a mut Distributed<S>,
     /// For each slot, whether the pass will still add to it. Empty until the pass begins.
     awaited: Vec<bool>,
+    /// Whether this rank has had data since the last reduction.
     active: bool,
     /// How many buckets have been started. The last of them are still `running`.
     started: usize,
@@ -40,7 +41,7 @@ impl<'a, S: Across> Syncing<'a, S> {
     pub(super) fn new(grads: &'a mut Distributed<S>) -> Self {
         Self {
             awaited: Vec::new(),
-            active: grads.local.grads_of(0).is_unreduced() || grads.holds_gradients(),
+            active: grads.local.grads_of(0).is_unreduced(),
             started: 0,
             running: VecDeque::new(),
             counts: vec![usize::MAX; grads.local.row_count()],
@@ -96,7 +97,9 @@ impl<'a, S: Across> Syncing<'a, S> {
                 let grad = grads.slot(slot).cloned();
                 grads.set_slot(slot, None);
                 let dtype = grad.as_ref().map(Tensor::dtype);
-                let claim = Claim { count: grads.count(slot), active: self.active, dtype };
+                // A gradient that no step cleared, or one set by hand, weighs in its own slot only.
+                let active = self.active || grad.is_some();
+                let claim = Claim { count: grads.count(slot), active, dtype };
                 entries.push(Entry { claim, grad, outcome: Default::default() });
             }
         }

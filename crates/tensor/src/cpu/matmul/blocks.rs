@@ -272,7 +272,10 @@ impl<T: Real> Part<'_, T> {
         let (c, from_stride) = (self.c, MAX_PANEL_BYTES / size_of::<T>());
         // SAFETY: the strip was just written, and its rows and columns are this thread's part of `c`.
         unsafe {
-            if let (Some(1), Some(to_stride)) = (c.rows.stride(), c.columns.stride()) {
+            // A transposing kernel reads a whole square before it writes, so columns may not overlap.
+            if let (Some(1), Some(to_stride)) = (c.rows.stride(), c.columns.stride())
+                && to_stride >= rows.len()
+            {
                 let to = c.data.add(rows.start + panel.first * to_stride);
                 let ending = if accumulate { Ending::Added } else { Ending::Exact };
                 let (rows, columns) = (rows.len(), panel.width);

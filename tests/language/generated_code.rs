@@ -16,6 +16,13 @@ fn snapshots_of_the_backward() {
         ("control_flow", "tests/language/control_flow.rs"),
         ("data_flow", "tests/language/data_flow.rs"),
         ("calls", "tests/language/calls.rs"),
+        ("linear", "crates/nn/src/linear.rs"),
+        ("conv", "crates/nn/src/conv.rs"),
+        ("norm", "crates/nn/src/norm.rs"),
+        ("attention", "crates/nn/src/attention.rs"),
+        ("recurrent", "crates/nn/src/recurrent.rs"),
+        ("resnet", "examples/support/models/resnet.rs"),
+        ("bert", "examples/support/models/bert.rs"),
     ] {
         let listing = gradwright_compiler::backward_listing(&source(path)).unwrap();
         insta::assert_snapshot!(name, prettyplease::unparse(&listing), path);

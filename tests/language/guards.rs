@@ -325,3 +325,76 @@ fn a_panic_in_a_pass_leaves_no_pass_behind() {
     assert!(failed.is_err());
     assert!(!Mode::default().is_training());
 }
+
+/// The prelude has a graph function of this name.
+fn l1(a: &Tensor, b: &Tensor) -> Tensor {
+    (a - b).abs().sum(..) * 100.0
+}
+
+#[test]
+#[should_panic(expected = "has no backward, and hides the graph function")]
+fn a_plain_function_named_like_a_graph_function() {
+    let [a, b, _] = inputs();
+    let _ = forward!(l1(&a, &b));
+}
+
+impl Scale {
+    fn forward(&self, x: &Tensor) -> Tensor {
+        x * 5.0
+    }
+}
+
+#[graph]
+impl Layer for Scale {
+    type In = Tensor;
+    type Output = Tensor;
+
+    fn forward(&self, x: &Tensor) -> Tensor {
+        x * &self.log
+    }
+}
+
+#[test]
+#[should_panic(expected = "has no backward, and hides the graph method")]
+fn a_plain_method_named_like_a_graph_method() {
+    let [log, a, _] = inputs();
+    let scale = Scale { log };
+    let _ = forward!(scale.forward(&a));
+}
+
+#[derive(Module)]
+struct Weighted {
+    sizes: HashMap<String, (usize, f64)>,
+    experts: Vec<(Linear, f64)>,
+}
+
+#[test]
+#[should_panic(expected = "the field `experts` of")]
+fn a_module_inside_a_container_that_is_none() {
+    Grads::new(&Weighted { sizes: HashMap::new(), experts: vec![(Linear::new(1, 1), 0.5)] });
+}
+
+#[test]
+#[should_panic(expected = "on the data, not on a parameter")]
+fn a_parameter_marked_as_samples() {
+    let [a, ..] = inputs();
+    let marked = a.as_samples();
+    forward!(&marked * &marked).backward(&mut PerSample::new(&a));
+}
+
+#[test]
+#[should_panic(expected = "and not both")]
+fn cotangents_and_each_element() {
+    let [a, ..] = inputs();
+    let _ = forward!(a.tanh()).cotangents([a.detach()]).each_element();
+}
+
+#[test]
+#[should_panic(expected = "already a mean, after `divide`")]
+fn a_sum_added_to_a_mean() {
+    let [a, ..] = inputs();
+    let mut grads = Grads::new(&a);
+    forward!(a.sum(..)).backward(&mut grads);
+    grads.divide(4);
+    forward!(a.sum(..)).backward(&mut grads);
+}

@@ -129,3 +129,31 @@ fn a_captured_closure_may_compute_numbers() {
     let step = 4;
     check!(|a, _, _| a * (weight)(step));
 }
+
+#[graph]
+#[allow(non_snake_case)]
+fn as_in_the_paper(X: &Tensor) -> Tensor {
+    let (Q, K) = (X * 2.0, X.tanh());
+    &Q * &K
+}
+
+#[test]
+fn variables_may_be_capitalised() {
+    check!(|a, _, _| as_in_the_paper(a));
+}
+
+#[graph]
+fn defaults(a: &Tensor, state: Option<&Tensor>) -> Tensor {
+    let (start, pieces) = (a * 2.0, a.tanh().split(1, 0));
+    let mut h = state.unwrap_or(&start).tanh();
+    let rest = pieces.iter();
+    for (x, y) in std::iter::zip(rest.skip(1), &pieces) {
+        h = h * x + y;
+    }
+    h
+}
+
+#[test]
+fn unwrap_or_and_iterators_in_variables() {
+    check!(|a, b, _| defaults(a, None) + defaults(a, Some(&b.tanh())));
+}

@@ -72,6 +72,7 @@ pub mod __private {
     pub use crate::runtime::sweep::Sweep;
     pub use crate::runtime::trace::*;
     pub use crate::sinks::{Collect, Event, LaneKind, PassInfo, as_gradient};
+    pub use crate::support::dispatch::{expect_own_twin, expect_unhidden};
     pub use crate::support::outline::{Function, Site};
     pub use crate::support::refusals::*;
     pub use crate::support::trail::{Index, Trail};

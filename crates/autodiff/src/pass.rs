@@ -131,7 +131,7 @@ impl<A> Pass<A> {
         };
         let (needed, found) = (describe(self.losses()), describe(&given));
         assert!(needed == found, "cotangents: the outputs are ({needed}), but given are ({found})");
-        self.recorded.seeds = Seeds::Given(given);
+        self.recorded.start_from(Seeds::Given(given));
         self
     }
 
@@ -143,7 +143,7 @@ impl<A> Pass<A> {
         assert!(outputs == 1, "each_element: needs a pass with one output, not {outputs}");
         let route = self.recorded.routes[0].clone();
         self.recorded.routes = vec![route; self.losses()[0].numel()];
-        self.recorded.seeds = Seeds::EachElement;
+        self.recorded.start_from(Seeds::EachElement);
         self
     }
 
@@ -214,6 +214,15 @@ impl Recorded {
         let count = self.routes.len();
         assert!(loss < count, "{op}: there is no loss {loss}; the pass has {count}");
         &mut self.routes[loss]
+    }
+
+    #[track_caller]
+    fn start_from(&mut self, seeds: Seeds) {
+        assert!(
+            matches!(self.seeds, Seeds::Scalars),
+            "a pass takes `cotangents` or `each_element` once, and not both"
+        );
+        self.seeds = seeds;
     }
 
     fn output_of(&self, loss: usize) -> usize {

@@ -3,7 +3,9 @@
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::ext::IdentExt;
-use syn::{Data, DeriveInput, Fields, LitStr, Member, Type};
+use syn::{
+    Data, DeriveInput, Fields, GenericArgument, LitStr, Member, PathArguments, PathSegment, Type,
+};
 
 use crate::{runtime, text};
 
@@ -50,6 +52,31 @@ fn fields(all: &Fields, is_variant: bool) -> syn::Result<Vec<Field<'_>>> {
     Ok(visited)
 }
 
+/// The types that a value of `ty` holds, as far as its spelling shows.
+fn contained_types(ty: &Type) -> Vec<&Type> {
+    let direct: Vec<&Type> = match ty {
+        Type::Array(inner) => vec![&inner.elem],
+        Type::Group(inner) => vec![&inner.elem],
+        Type::Reference(inner) => vec![&inner.elem],
+        Type::Slice(inner) => vec![&inner.elem],
+        Type::Tuple(tuple) => tuple.elems.iter().collect(),
+        Type::Path(path) => match path.path.segments.last() {
+            Some(PathSegment { ident, arguments: PathArguments::AngleBracketed(generics) })
+                if ident != "PhantomData" =>
+            {
+                let types = generics.args.iter().filter_map(|argument| match argument {
+                    GenericArgument::Type(ty) => Some(ty),
+                    _ => None,
+                });
+                types.collect()
+            }
+            _ => Vec::new(),
+        },
+        _ => Vec::new(),
+    };
+    direct.into_iter().flat_map(|ty| std::iter::once(ty).chain(contained_types(ty))).collect()
+}
+
 fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
     let variants = match &input.data {
         Data::Struct(data) => vec![(quote!(Self), fields(&data.fields, false)?)],
@@ -68,25 +95,42 @@ fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
         }
     };
     let runtime = runtime(Span::call_site());
+    let name = &input.ident;
+    let parameters: Vec<_> =
+        input.generics.type_params().map(|param| param.ident.clone()).collect();
+    let holds_params = |ty: &Type| {
+        // Asking about a generic or recursive type would be a cycle; such a type holds modules.
+        let open =
+            |word: &str| name == word || word == "Self" || parameters.iter().any(|p| p == word);
+        if text::mentions(ty, &open) {
+            quote!(true)
+        } else {
+            quote!(#runtime::Holds::<#ty>::PARAMS)
+        }
+    };
     let arms = variants.iter().map(|(path, fields)| {
+        let hides = fields.iter().map(|field| {
+            let inner = contained_types(field.ty).into_iter().map(holds_params);
+            quote!(false #(|| #inner)*)
+        });
         let members = fields.iter().map(|field| &field.member);
         let bindings: Vec<_> = (0..fields.len()).map(|i| format_ident!("__field{i}")).collect();
         let (names, idents): (Vec<_>, Vec<_>) = fields.iter().map(|f| (&f.name, &f.ident)).unzip();
         quote!(#path { #(#members: #bindings,)* .. } => {
             #(__visitor.child(#names, |__visitor| {
                 __visitor.field::<Self>(#idents);
-                #runtime::Member(#bindings).walk(__visitor);
+                if !#runtime::Member(#bindings).walk(__visitor) && (#hides) {
+                    #runtime::refuse_hidden_module::<Self>(#idents);
+                }
             });)*
         })
     });
     let walk = quote!({
-        use #runtime::{IsModule as _, IsSetting as _};
+        use #runtime::{HoldsNothing as _, IsModule as _, IsSetting as _};
         match self { #(#arms)* #[allow(unreachable_patterns)] _ => {} }
     });
 
     let all: Vec<&Field<'_>> = variants.iter().flat_map(|(_, fields)| fields).collect();
-    let parameters: Vec<_> =
-        input.generics.type_params().map(|param| param.ident.clone()).collect();
     let mut generics = input.generics.clone();
     for parameter in &parameters {
         if all.iter().any(|field| text::mentions(field.ty, &|word| parameter == word)) {
@@ -94,16 +138,8 @@ fn expand(input: DeriveInput) -> syn::Result<TokenStream> {
             generics.make_where_clause().predicates.push(bound);
         }
     }
-    let name = &input.ident;
     let entries = all.iter().map(|Field { ident, ty, .. }| {
-        // Asking about a generic or recursive field would be a cycle; such a field holds modules.
-        let open =
-            |word: &str| name == word || word == "Self" || parameters.iter().any(|p| p == word);
-        let holds = if text::mentions(ty, &open) {
-            quote!(true)
-        } else {
-            quote!(#runtime::Holds::<#ty>::PARAMS)
-        };
+        let holds = holds_params(ty);
         let unused = format!("`{ident}` can never get a gradient: no checked method reads it");
         quote!((#ident, #holds, #unused))
     });

@@ -41,6 +41,8 @@ struct Expander {
     errors: Vec<syn::Error>,
     /// The functions lowered so far.
     programs: Vec<(String, Program)>,
+    /// The trait that the block implements.
+    implemented: Option<syn::Path>,
 }
 
 struct Function<'a> {
@@ -86,6 +88,8 @@ impl Expander {
 
     fn impl_block(&mut self, mut block: ItemImpl, options: Options) -> TokenStream {
         let (mut twins, mut checks) = (Vec::new(), Vec::new());
+        self.implemented = block.trait_.as_ref().map(|(path, _)| path.clone());
+        twins.extend(self.implemented.as_ref().map(|_| marker(quote!({}))));
         checks.extend(options.check.map(|span| (span, None)));
         for item in &mut block.items {
             let ImplItem::Fn(method) = item else { continue };
@@ -126,7 +130,7 @@ impl Expander {
     }
 
     fn trait_definition(&mut self, mut definition: ItemTrait, options: Options) -> TokenStream {
-        let mut twins = Vec::new();
+        let mut twins = vec![marker(quote!(;))];
         self.refuse_check(options);
         for item in &mut definition.items {
             let TraitItem::Fn(method) = item else { continue };
@@ -170,7 +174,9 @@ impl Expander {
             Some(Some(lowered)) => {
                 let body = twin::body(signature, &lowered, home, form);
                 self.programs.push((signature.ident.to_string(), lowered.program));
-                body
+                let check =
+                    self.implemented.as_ref().and_then(|path| hiding_check(signature, path));
+                quote!({ #check #body })
             }
         };
         let kept = attributes
@@ -179,6 +185,24 @@ impl Expander {
         let (lints, signature) = (allow_lints(), twin::signature(signature, home, form));
         Some(quote!(#(#kept)* #[doc(hidden)] #lints #visibility #signature #body))
     }
+}
+
+/// A required method of every graph trait. Without it an `impl` could replace a default method,
+/// and keep the default's twin.
+fn marker(body: TokenStream) -> TokenStream {
+    quote!(#[doc(hidden)] fn __put_graph_on_this_impl(&self) where Self: Sized #body)
+}
+
+/// A statement that refuses a plain inherent method with the name of this trait method.
+fn hiding_check(signature: &Signature, path: &syn::Path) -> Option<TokenStream> {
+    let is_generic = !signature.generics.params.is_empty() || twin::must_box(signature, Home::Free);
+    let (method, span) = (&signature.ident, signature.ident.span());
+    let (runtime, name) = (runtime(span), quote!(::core::any::type_name_of_val));
+    let [method, twin] = [method.clone(), quote::format_ident!("__graph_{}", method)]
+        .map(|method| quote!([#name(&Self::#method), #name(&<Self as #path>::#method)]));
+    let check = quote::quote_spanned!(span=> #runtime::expect_unhidden(#method, #twin););
+    (signature.receiver().is_some() && !is_generic && path.segments.last()?.arguments.is_none())
+        .then_some(check)
 }
 
 fn takes_shared_self(signature: &Signature) -> bool {

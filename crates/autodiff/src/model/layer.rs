@@ -69,6 +69,8 @@ impl<In: ?Sized, Output> Layer for DynLayer<In, Output> {
         self.0.run(x)
     }
 
+    fn __put_graph_on_this_impl(&self) {}
+
     #[allow(refining_impl_trait)]
     fn __graph_forward(&self, x: &In) -> (Output, Boxed) {
         self.0.record(x)

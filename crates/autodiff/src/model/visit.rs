@@ -91,26 +91,40 @@ pub struct Member<T>(pub T);
 
 /// Walks a field that is a module.
 pub trait IsModule<V> {
-    /// Walks it.
-    fn walk(self, visitor: &mut V);
+    /// Walks it, and returns true.
+    fn walk(self, visitor: &mut V) -> bool;
 }
 
 impl<'a, M: Module> IsModule<Visitor<'a>> for Member<&'a M> {
-    fn walk(self, visitor: &mut Visitor<'a>) {
+    fn walk(self, visitor: &mut Visitor<'a>) -> bool {
         Params::visit(self.0, visitor);
+        true
     }
 }
 
 impl<'a, M: Module> IsModule<VisitorMut<'a>> for Member<&'a mut M> {
-    fn walk(self, visitor: &mut VisitorMut<'a>) {
+    fn walk(self, visitor: &mut VisitorMut<'a>) -> bool {
         self.0.visit_mut(visitor);
+        true
     }
 }
 
 /// Passes over a field that is no module, such as a size or a configuration.
 pub trait IsSetting {
-    /// Does nothing.
-    fn walk<V>(&self, _: &mut V) {}
+    /// Returns false.
+    fn walk<V>(&self, _: &mut V) -> bool {
+        false
+    }
 }
 
 impl<T> IsSetting for Member<T> {}
+
+/// Panics over a field that is no module, but has one inside.
+pub fn refuse_hidden_module<Owner: ?Sized>(field: &str) -> ! {
+    panic!(
+        "the field `{field}` of `{}` holds parameters in a container that is no module, so they would \
+         be neither trained nor saved. Use a `Vec`, `BTreeMap`, `Box` or a struct that derives \
+         `Module`, or mark the field `#[module(skip)]`",
+        std::any::type_name::<Owner>()
+    )
+}

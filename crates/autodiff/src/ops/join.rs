@@ -4,11 +4,16 @@ use std::borrow::Borrow;
 
 use gradwright_tensor::internal::resolve_axis;
 use gradwright_tensor::{Axis, Tensor};
-pub use gradwright_tensor::{cat, stack};
 
 use super::Twins;
 use crate::runtime::op::{Argument, Listed, Op, record};
 use crate::runtime::samples::SampleRule;
+
+/// Joins tensors end to end along an axis.
+#[track_caller]
+pub fn cat<T: Borrow<Tensor>>(parts: &[T], axis: impl Axis) -> Tensor {
+    gradwright_tensor::cat(parts, axis)
+}
 
 #[doc(hidden)]
 #[allow(non_camel_case_types)]
@@ -31,6 +36,12 @@ impl cat {
         });
         (y, Listed(op))
     }
+}
+
+/// Joins tensors of one shape along a new axis, which is `axis` of the result.
+#[track_caller]
+pub fn stack<T: Borrow<Tensor>>(parts: &[T], axis: impl Axis) -> Tensor {
+    gradwright_tensor::stack(parts, axis)
 }
 
 #[doc(hidden)]

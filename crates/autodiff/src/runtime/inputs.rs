@@ -143,6 +143,12 @@ impl<'a> Inputs<'a, '_> {
             Source::Constant => false,
             Source::Activation(_) => true,
             Source::Param { id, version } => {
+                assert!(
+                    !(self.sweep.is_per_sample() && self.edges[input].holds_samples),
+                    "{} at {}: per-sample gradients need `.as_samples()` on the data, not on a parameter",
+                    self.info.name,
+                    self.info.value.made_at
+                );
                 self.sweep.wants(id, version, lane, self.info, &self.edges[input].shape)
             }
         }

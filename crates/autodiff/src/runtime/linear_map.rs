@@ -43,6 +43,12 @@ where
     fn back(self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
         let info = *self.op.info();
         let arrived = d_out.claim(info.passes_gradient.then_some(info.value));
+        assert!(
+            !(sweep.is_per_sample() && info.passes_gradient),
+            "{} at {}: per-sample gradients cannot pass through it",
+            info.name,
+            info.value.made_at
+        );
         let lanes = sweep.started_lanes().iter().filter(|_| info.passes_gradient);
         let mapped = lanes.filter_map(|&lane| {
             let grad = arrived.iter().find(|(other, _)| *other == lane).map(|(_, grad)| grad);

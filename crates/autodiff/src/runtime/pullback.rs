@@ -113,7 +113,7 @@ fn refuse_gradient(site: &Site, d_out: &Cotangent) {
     if let Some(value) = d_out.any_value() {
         panic!(
             "`{}` at {}:{} handed on the tensor made at {}, but has no backward. Mark the function \
-             #[graph], or call `.detach()` on its result if no gradient should flow",
+             #[graph], pick the tensor by index or with `match`, or call `.detach()` on its result if no gradient should flow",
             site.text, site.file, site.line, value.made_at
         );
     }

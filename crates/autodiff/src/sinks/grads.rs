@@ -311,7 +311,15 @@ impl Collect for Grads {
         LaneKind::Summed
     }
 
-    fn begin(&mut self, _: &PassInfo<'_>) {
+    fn begin(&mut self, pass: &PassInfo<'_>) {
+        let mut read = pass.read.iter().map(|&slot| &self.entries[slot]);
+        assert!(
+            !read.any(|entry| entry.grad.is_some()
+                && entry.count.is_some()
+                && entry.batch_size.is_none()),
+            "backward: the gradients are already a mean, after `divide`. Step first, or open the \
+             next micro-batch with `batch`"
+        );
         self.note_local_change();
     }
 

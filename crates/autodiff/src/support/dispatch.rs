@@ -4,6 +4,7 @@
 //! fallback for `__graph_name` in scope. Each pair of traits here has one that matches by value and
 //! one that needs a further `&`, so method resolution takes the first where it applies.
 
+use std::any::type_name;
 use std::rc::Rc;
 use std::sync::Arc;
 
@@ -79,4 +80,29 @@ impl<T: ?Sized> Unwrapped for &T {
     fn __twins(&mut self) -> Self {
         self
     }
+}
+
+/// Panics unless the enum `Twin` belongs to `function`. One import can bring a plain function
+/// together with the enum of a graph function of the same name, from a glob.
+#[track_caller]
+pub fn expect_own_twin<Twin, F>(_function: &F) {
+    let (function, twin) = (type_name::<F>(), type_name::<Twin>());
+    assert!(
+        function
+            .strip_prefix(twin)
+            .is_some_and(|generics| generics.is_empty() || generics.starts_with('<')),
+        "`{function}` has no backward, and hides the graph function `{twin}`. Mark it #[graph], or \
+         give it another name"
+    );
+}
+
+/// Panics if a plain inherent method hides a trait's graph method, but nothing hides its twin:
+/// a pass would then run other code than inference does. Each pair is `Self::…` and the trait's.
+#[track_caller]
+pub fn expect_unhidden([method, of_trait]: [&str; 2], [twin, twin_of_trait]: [&str; 2]) {
+    assert!(
+        method == of_trait || twin != twin_of_trait,
+        "`{method}` has no backward, and hides the graph method `{of_trait}`. Mark it #[graph], or \
+         give it another name"
+    );
 }

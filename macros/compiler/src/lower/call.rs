@@ -67,6 +67,9 @@ impl Lowerer {
             if flows.len() == 1 && (boxes || name == "clone" || is_transparent(&path.path)) {
                 return flows.remove(0);
             }
+            if name == "zip" && owner.as_deref() == Some("iter") {
+                return <[Flow; 2]>::try_from(flows).map_or(Flow::None, |sides| self.zipped(sides));
+            }
             if names::is_capitalised(&name) {
                 return Flow::sequence(flows);
             }
@@ -258,10 +261,19 @@ fn function_twin(mut path: ExprPath, call: &ExprCall) -> Option<TokenStream> {
     }
     // The import brings the function's enum if it has one, and that hides the empty one outside.
     let twin = Ident::new("__graph", span);
+    // The call that never runs infers the function's generics.
+    let (runtime, function, plain) = (runtime(span), hidden("function"), &call.func);
+    let called = Extent::of(plain).cover(&function);
     let fallback = fallback(&twin, None, turbofish.as_ref(), arguments.len());
     Some(quote_spanned!(span=> {
         #fallback
         enum __callee {}
-        { use #path as __callee; __callee::#twin #turbofish (#arguments) }
+        {
+            use #path as __callee;
+            let #function = #plain;
+            if false { #runtime::never(); #called(#arguments); }
+            #runtime::expect_own_twin::<__callee, _>(&#function);
+            __callee::#twin #turbofish (#arguments)
+        }
     }))
 }

@@ -6,7 +6,7 @@ use syn::spanned::Spanned;
 use syn::{BinOp, Expr, ExprField, ExprIndex, ExprPath, ExprStruct, Lit, UnOp};
 
 use super::pattern::key_of;
-use super::{Binding, Entry, Lowerer, names};
+use super::{Binding, Entry, Lowerer, TargetKind, names};
 use crate::ir::{Flow, Key, Place, Shuffle, Step};
 use crate::{hidden, runtime};
 
@@ -106,10 +106,22 @@ impl Lowerer {
     }
 
     fn path(&mut self, path: &ExprPath) -> Flow {
-        let Some(name) = variable_name(path) else { return Flow::None };
-        if self.lookup(&name).is_none() {
+        let Some(name) = path.path.get_ident().map(|name| name.unraw().to_string()) else {
+            return Flow::None;
+        };
+        // In a function an unknown capitalised name is a constant. `forward!` cannot know.
+        let in_function =
+            self.targets.first().is_some_and(|target| target.kind == TargetKind::Function);
+        let is_constant = name == "None" || (in_function && names::is_capitalised(&name));
+        if self.lookup(&name).is_none() && !is_constant {
             let var = Some(self.variable(&name, false));
-            self.captured.push(Binding { name: name.clone(), var, mutable: false, lent: false });
+            self.captured.push(Binding {
+                name: name.clone(),
+                var,
+                mutable: false,
+                lent: false,
+                iterates: false,
+            });
         }
         self.lookup(&name).and_then(|binding| binding.var).map_or(Flow::None, Flow::from)
     }

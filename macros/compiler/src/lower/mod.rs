@@ -67,6 +67,8 @@ struct Binding {
     mutable: bool,
     /// A `&mut` parameter, whose writes the caller would not see in its backward.
     lent: bool,
+    /// Known to hold an iterator, so that `skip` and `take` on it are the standard ones.
+    iterates: bool,
 }
 
 /// Somewhere that `return`, `break` or `continue` can go.
@@ -104,6 +106,8 @@ struct Lowerer {
     outermost_exit: Option<usize>,
     /// Receivers that must live to the end of the present statement.
     held: Vec<Ident>,
+    /// Whether the pattern being bound cannot fail, so that a capitalised name in it is no constant.
+    irrefutable: bool,
     assignments: usize,
     names_made: usize,
     witnesses: Vec<Ident>,
@@ -162,7 +166,13 @@ impl Lowerer {
 
     fn declare(&mut self, name: &str, active: bool, mutable: bool) -> Option<Var> {
         let var = active.then(|| self.variable(name, false));
-        self.scope.push(Binding { name: name.to_owned(), var, mutable, lent: false });
+        self.scope.push(Binding {
+            name: name.to_owned(),
+            var,
+            mutable,
+            lent: false,
+            iterates: false,
+        });
         var
     }
 

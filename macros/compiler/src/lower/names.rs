@@ -24,7 +24,8 @@ pub const TRANSPARENT: &[&str] = &[
 pub const QUERIES: &[&str] = &["dtype", "is_empty", "is_none", "is_some", "len", "numel", "shape"];
 
 /// Methods on sequences whose effect on cotangents the compiler knows.
-pub const STRUCTURAL: &[&str] = &["enumerate", "extend", "next", "pop", "push", "rev", "zip"];
+pub const STRUCTURAL: &[&str] =
+    &["enumerate", "extend", "next", "pop", "push", "rev", "unwrap_or", "zip"];
 
 /// Methods after which `skip`, `take` and `step_by` are the iterator's.
 pub const ITERATORS: &[&str] = &[

@@ -67,7 +67,7 @@ impl Lowerer {
 
     fn bind_name(&mut self, pattern: &PatIdent, flow: &Flow, assigned_later: bool) {
         let name = pattern.ident.unraw().to_string();
-        if names::is_capitalised(&name) && pattern.subpat.is_none() {
+        if names::is_capitalised(&name) && pattern.subpat.is_none() && !self.irrefutable {
             return;
         }
         if pattern.by_ref.is_some() && pattern.mutability.is_some() && flow.is_some() {

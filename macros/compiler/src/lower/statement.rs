@@ -61,7 +61,7 @@ impl Lowerer {
             self.bind(&local.pat, &Flow::None, true);
             return statements.push(Stmt::Local(local));
         };
-        let is_number = is_plain_number(&init.expr);
+        let (is_number, iterates) = (is_plain_number(&init.expr), self.is_iterator(&init.expr));
         let flow = self.full_expression(&mut init.expr);
         let mut after = None;
         if let Some((keyword, otherwise)) = &mut init.diverge {
@@ -87,7 +87,12 @@ impl Lowerer {
             self.bind_numbers(&local.pat);
         } else {
             self.note_assignment(&text::of(&local.pat), &flow);
+            self.irrefutable = after.is_none();
             self.bind(&local.pat, &flow, false);
+            self.irrefutable = false;
+            if let (Pat::Ident(_), Some(binding)) = (&local.pat, self.scope.last_mut()) {
+                binding.iterates = iterates;
+            }
         }
         statements.push(Stmt::Local(local));
         statements

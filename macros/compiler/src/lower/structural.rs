@@ -10,7 +10,7 @@ use super::dispatch::Hoisted;
 use super::expr::noted;
 use super::{Lowerer, names};
 use crate::hidden;
-use crate::ir::{Flow, Key, Shuffle, Step};
+use crate::ir::{Flow, Key, Shuffle, Site, Step};
 
 impl Lowerer {
     /// Lowers the call if its name has a fixed meaning.
@@ -23,7 +23,7 @@ impl Lowerer {
         let name = call.method.to_string();
         let on_variable = root_variable(&call.receiver).is_some();
         let on_self = matches!(&*call.receiver, Expr::Path(path) if path.path.is_ident("self"));
-        let on_iterator = is_iterator(&call.receiver);
+        let on_iterator = self.is_iterator(&call.receiver);
         Some(match (&*name, call.args.len()) {
             (name, _) if names::QUERIES.contains(&name) => {
                 self.discard(std::iter::once(&mut *call.receiver).chain(&mut call.args))
@@ -32,6 +32,7 @@ impl Lowerer {
             ("to_vec", 0) if call.turbofish.is_none() => self.receiver_flow(call),
             ("take", 1) if on_iterator => self.receiver_flow(call),
             ("skip" | "step_by", 1) if on_iterator => self.skipping(call, name == "skip"),
+            ("unwrap_or", 1) => self.with_default(call),
             ("rev", 0) => self.reversal(call),
             ("enumerate", 0) => {
                 let items = self.expr(&mut call.receiver);
@@ -47,6 +48,40 @@ impl Lowerer {
             }
             _ => return None,
         })
+    }
+
+    pub(super) fn is_iterator(&self, expr: &Expr) -> bool {
+        match expr {
+            Expr::MethodCall(call) => names::ITERATORS.iter().any(|name| call.method == name),
+            Expr::Paren(inner) => {
+                matches!(*inner.expr, Expr::Range(_)) || self.is_iterator(&inner.expr)
+            }
+            Expr::Path(_) => {
+                root_variable(expr).and_then(|name| self.lookup(&name)).is_some_and(|b| b.iterates)
+            }
+            _ => false,
+        }
+    }
+
+    /// `unwrap_or`, as a branch on whether the receiver holds a value.
+    fn with_default(&mut self, call: &mut ExprMethodCall) -> Flow {
+        let site = Site { text: "unwrap_or".to_owned(), span: call.method.span() };
+        let sides = self.operands([&mut *call.receiver, &mut call.args[0]]);
+        if !sides.iter().any(Flow::is_some) {
+            return Flow::None;
+        }
+        let (result, (taken, trail), value) =
+            (self.variable("value", true), self.trail("was_empty"), hidden("value"));
+        let receiver = &call.receiver;
+        *call.receiver = Expr::Verbatim(quote!((match #receiver {
+            #value => { #trail.push(1 - #value.iter().len()); #value }
+        })));
+        let arms = sides.into_iter().map(|from| {
+            (site.clone(), self.in_region(|lowerer| lowerer.store(from, result.into())))
+        });
+        let arms = arms.collect();
+        self.step(Step::Branch { site, taken, arms });
+        result.into()
     }
 
     fn receiver_flow(&mut self, call: &mut ExprMethodCall) -> Flow {
@@ -75,7 +110,7 @@ impl Lowerer {
         self.pin(items, "reversed", Shuffle::Reversed(id))
     }
 
-    fn zipped(&mut self, sides: [Flow; 2]) -> Flow {
+    pub(super) fn zipped(&mut self, sides: [Flow; 2]) -> Flow {
         if !sides.iter().any(Flow::is_some) {
             return Flow::None;
         }
@@ -150,14 +185,6 @@ impl Lowerer {
             #mapped.into_iter().collect #turbofish ()
         })))
         .ok()
-    }
-}
-
-fn is_iterator(expr: &Expr) -> bool {
-    match expr {
-        Expr::MethodCall(call) => names::ITERATORS.iter().any(|name| call.method == name),
-        Expr::Paren(inner) => matches!(*inner.expr, Expr::Range(_)) || is_iterator(&inner.expr),
-        _ => false,
     }
 }
 

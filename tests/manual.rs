@@ -1,0 +1,28 @@
+//! Compiles and runs the Rust code in the README and the manual, as doctests.
+
+macro_rules! pages {
+    ($($name:ident $path:literal)*) => {$(
+        #[cfg(doctest)]
+        #[doc = include_str!($path)]
+        mod $name {}
+    )*};
+}
+
+pages! {
+    readme "../README.md"
+    accumulation "../docs/accumulation.md"
+    checkpoints "../docs/checkpoints.md"
+    data_parallel "../docs/data-parallel.md"
+    hooks "../docs/hooks.md"
+    language "../docs/language.md"
+    layers "../docs/layers.md"
+    losses "../docs/losses.md"
+    norms "../docs/norms.md"
+    optimizers "../docs/optimizers.md"
+    per_sample "../docs/per-sample.md"
+    products "../docs/products.md"
+    reductions "../docs/reductions.md"
+    routing "../docs/routing.md"
+    several_losses "../docs/several-losses.md"
+    tensors "../docs/tensors.md"
+}

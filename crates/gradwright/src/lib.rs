@@ -19,5 +19,4 @@ pub mod prelude {
     pub use gradwright_nn::prelude::*;
     pub use gradwright_optim::prelude::*;
     pub use gradwright_parallel::prelude::*;
-    pub use gradwright_privacy::prelude::*;
 }

@@ -11,6 +11,7 @@ pub enum Error {
     Launch(String),
     /// A rank panicked.
     #[error("rank {rank} panicked: {message}")]
+    #[non_exhaustive]
     Panicked {
         /// The rank.
         rank: usize,
@@ -19,6 +20,7 @@ pub enum Error {
     },
     /// A rank returned an error.
     #[error("rank {rank} failed: {message}")]
+    #[non_exhaustive]
     Failed {
         /// The rank.
         rank: usize,
@@ -30,6 +32,7 @@ pub enum Error {
     Mismatch(String),
     /// A rank did not reach a collective in time.
     #[error("rank {rank} timed out after {after:?} in {call}, waiting for {}", ranks(.absent))]
+    #[non_exhaustive]
     Timeout {
         /// The rank that gave up.
         rank: usize,

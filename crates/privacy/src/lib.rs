@@ -20,7 +20,3 @@ pub use accountant::Accountant;
 pub use dp_sgd::DpSgd;
 pub use error::PrivacyError;
 pub use sampler::PoissonSampler;
-
-/// What `gradwright::prelude` takes from this crate.
-#[doc(hidden)]
-pub mod prelude {}

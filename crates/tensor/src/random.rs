@@ -55,12 +55,12 @@ impl RandomState {
 impl Tensor {
     /// `f32` values drawn uniformly from `[0, 1)`.
     pub fn rand(shape: impl Shape) -> Self {
-        drawn(shape.sizes(), |generator| generator.random::<f32>())
+        uniform(shape.sizes())
     }
 
     /// `f32` values drawn from the standard normal distribution.
     pub fn randn(shape: impl Shape) -> Self {
-        drawn(shape.sizes(), |generator| generator.sample::<f32, _>(rand_distr::StandardNormal))
+        normal(shape.sizes())
     }
 
     /// `i64` values drawn uniformly from `0..high`.
@@ -77,6 +77,17 @@ impl Tensor {
         with_generator(|generator| values.data_mut::<i64>().shuffle(generator));
         values
     }
+}
+
+// These two are not generic, so that the generator is compiled here, optimised, and not in the caller.
+#[inline(never)]
+fn uniform(shape: &[usize]) -> Tensor {
+    drawn(shape, |generator| generator.random::<f32>())
+}
+
+#[inline(never)]
+fn normal(shape: &[usize]) -> Tensor {
+    drawn(shape, |generator| generator.sample::<f32, _>(rand_distr::StandardNormal))
 }
 
 fn drawn<T: Element>(shape: &[usize], draw: impl Fn(&mut ChaCha8Rng) -> T) -> Tensor {

@@ -37,7 +37,7 @@ impl SampleRule<'_> {
             Self::Axis(rule) => rule(input, axis),
             Self::Reshape => {
                 let before = |shape: &[usize], axis| shape[..axis].iter().product::<usize>();
-                let holds = |size: usize| if count == 0 { size == 0 } else { size % count == 0 };
+                let holds = |size: usize| size.is_multiple_of(count);
                 (0..to.len()).find(|&j| before(to, j) == before(from, axis) && holds(to[j]))
             }
         };

@@ -46,7 +46,7 @@ impl Jacobian {
         }
         match self.rows.iter().filter(|row| row.slot(slot).is_some()).count() {
             1 if self.rows.iter().any(|row| row.iter().next().is_none()) => None,
-            losses => Some(losses > 1),
+            losses => Some(losses > 1 || losses == self.losses()),
         }
     }
 

@@ -28,10 +28,7 @@ pub fn run(case: &Case) -> Option<Results> {
     let weights = aggregator.weights(&gramian.unwrap_or_else(|error| panic!("{error}")));
     let weights = Tensor::from_vec(weights, [rows.size(0)]).to_dtype(case.dtype);
     results.add_via("weights", "y", &weights.matmul(rows));
-    // `aggregate` leaves a parameter that one loss alone reaches unweighted, as a task's head.
-    if rows.size(0) > 1 {
-        results.add_via("aggregate", "y", &through_a_backward_pass(rows, &mut *aggregator));
-    }
+    results.add_via("aggregate", "y", &through_a_backward_pass(rows, &mut *aggregator));
     Some(results)
 }
 

@@ -1,7 +1,7 @@
 //! From a Jacobian to one gradient.
 
 use gradwright_autodiff::__private::Collect;
-use gradwright_autodiff::__private::tensor::{add_scaled, scale_in_place};
+use gradwright_autodiff::__private::tensor::exchange::weighted_sum;
 use gradwright_autodiff::{Grads, Jacobian, Tensor};
 
 use crate::gramian::{gradients, is_finite};
@@ -127,12 +127,10 @@ fn combine(
         }
         *terms = vec![(1.0, sum)];
     }
-    // The terms now own their memory, so each sum is made in place.
     jacobian.clear();
     for (mut terms, &target) in sums.into_iter().zip(targets) {
         terms.extend(grads.slot(target).map(|earlier| (1.0, earlier.clone())));
-        grads.set_slot(target, None);
-        if let Some(sum) = sum_in_place(terms) {
+        if let Some(sum) = sum_of(terms) {
             grads.set_unclipped(target, sum);
         }
     }
@@ -146,17 +144,15 @@ fn combine(
 /// A weight and a gradient.
 type Term = (f64, Tensor);
 
-/// Reads each term once, and those of weight 0 not at all. One of weight 1 saves the scaling pass.
-fn sum_in_place(mut terms: Vec<Term>) -> Option<Tensor> {
-    let first = (0..terms.len()).min_by_key(|&k| (terms[k].0 != 1.0, terms[k].0 == 0.0))?;
-    let (weight, mut sum) = terms.remove(first);
-    if weight != 1.0 {
-        scale_in_place(&mut sum, weight);
-    }
-    for (weight, term) in terms.iter().filter(|(weight, _)| *weight != 0.0) {
-        add_scaled(&mut sum, term, *weight);
-    }
-    Some(sum)
+/// Reads each term once, and those of weight 0 not at all. A lone one of weight 1 is not copied.
+fn sum_of(mut terms: Vec<Term>) -> Option<Tensor> {
+    let (_, like) = terms.first()?.clone();
+    terms.retain(|(weight, _)| *weight != 0.0);
+    Some(match &terms[..] {
+        [] => like.zeros_like(),
+        [(1.0, only)] => only.clone(),
+        _ => weighted_sum(&terms.iter().map(|(weight, term)| (term, *weight)).collect::<Vec<_>>()),
+    })
 }
 
 /// For weights that `f32` cannot hold, and terms that may overflow before they cancel.

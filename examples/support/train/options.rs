@@ -24,7 +24,7 @@ pub struct Options {
     #[arg(long, value_enum, value_name = "NAME")]
     pub(super) aggregator: Option<AggregatorName>,
 
-    /// Stop after this many epochs in all [default: 30 for the digits, 3 with --data]
+    /// Stop after this many epochs in all [default: 60 for the digits, 3 with --data]
     #[arg(long, value_name = "N")]
     epochs: Option<usize>,
     /// Stop after this many steps in all; with --epochs, at whichever comes first
@@ -112,7 +112,7 @@ pub(super) enum AggregatorName {
 
 impl Options {
     pub(super) fn total_steps(&self, per_epoch: usize) -> usize {
-        let default_epochs = if self.data.is_some() { 3 } else { 30 };
+        let default_epochs = if self.data.is_some() { 3 } else { 60 };
         let by_epochs = self.epochs.map(|epochs| epochs.saturating_mul(per_epoch));
         by_epochs.into_iter().chain(self.steps).min().unwrap_or(default_epochs * per_epoch)
     }

@@ -60,7 +60,7 @@ fn the_defaults_reach_97_percent_on_the_digits() {
     let done = run("");
     let json = done.json();
     assert!(json["accuracy"][0].as_f64().unwrap() >= 0.97, "{json}");
-    assert!(json["steps"] == 30 * 23 && json["seconds"].is_f64() && json["loss"].is_f64());
+    assert!(json["steps"] == 60 * 23 && json["seconds"].is_f64() && json["loss"].is_f64());
     assert!(done.printed.contains("8 of 8 parameters get a gradient"), "{}", done.printed);
     assert!(done.chart("loss.svg").contains("<polyline"));
     assert!(done.chart("gradient_norms.svg").contains("conv2"));

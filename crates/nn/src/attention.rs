@@ -110,6 +110,15 @@ fn future(queries: usize, keys: usize, causal: bool) -> Tensor {
 /// Multi-head attention with its projections: PyTorch's `MultiheadAttention` with `batch_first`.
 ///
 /// As a [`Layer`] it is self-attention without a mask.
+///
+/// ```
+/// # use gradwright_autodiff::prelude::*;
+/// # use gradwright_nn::*;
+/// let attention = MultiheadAttention::new(16, 4).causal(true);
+/// let real = Tensor::from_vec(vec![true, true, false], [1, 3]); // the last position is padding
+/// let y = attention.self_attend(&Tensor::randn([1, 3, 16]), Some(&real));
+/// assert_eq!(y.shape(), [1, 3, 16]);
+/// ```
 #[derive(Module, Clone, Debug)]
 pub struct MultiheadAttention {
     /// The query, key and value projections, stacked: `[3·dim, dim]`.

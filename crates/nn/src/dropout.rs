@@ -4,6 +4,15 @@ use gradwright::{DType, Layer, Mode, Module, Tensor, graph};
 
 /// In training, zeroes each element with probability `p` and divides the others by `1 − p`.
 /// Otherwise it returns its input, and draws nothing.
+///
+/// ```
+/// # extern crate gradwright_autodiff as gradwright;
+/// # use gradwright::prelude::*;
+/// # use gradwright_nn::*;
+/// let (dropout, x) = (Dropout::new(1.0), Tensor::ones([3]));
+/// assert_eq!(dropout.forward(&x).to_vec::<f32>(), [1.0; 3]);
+/// assert_eq!(forward!(dropout.forward(&x)).losses()[0].to_vec::<f32>(), [0.0; 3]);
+/// ```
 #[derive(Module, Clone, Debug)]
 pub struct Dropout {
     p: f64,

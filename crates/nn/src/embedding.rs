@@ -3,6 +3,18 @@
 use gradwright::{Layer, Module, Param, Tensor, graph};
 
 /// A table of vectors, looked up by `I64` indices of any shape.
+///
+/// To tie an output layer to the table, use its weight again, as below. A clone of the weight
+/// would be a second parameter.
+///
+/// ```
+/// # use gradwright_autodiff::prelude::*;
+/// # use gradwright_nn::*;
+/// let table = Embedding::new(100, 16);
+/// let features = table.forward(&Tensor::randint(100, [2, 7]));
+/// let logits = features.linear(&table.weight, None);
+/// assert_eq!(logits.shape(), [2, 7, 100]);
+/// ```
 #[derive(Module, Clone, Debug)]
 #[non_exhaustive]
 pub struct Embedding {

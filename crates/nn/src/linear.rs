@@ -5,6 +5,14 @@ use gradwright::{Layer, Module, Param, Tensor, graph};
 use crate::init::layer_default;
 
 /// `x · weightᵀ + bias`, over the last axis.
+///
+/// ```
+/// # use gradwright_autodiff::prelude::*;
+/// # use gradwright_nn::*;
+/// let mut layer = Linear::new(2, 1).no_bias();
+/// layer.weight.set(Tensor::from_vec(vec![3.0f32, 4.0], [1, 2]));
+/// assert_eq!(layer.forward(&Tensor::ones([1, 2])).item::<f32>(), 7.0);
+/// ```
 #[derive(Module, Clone, Debug)]
 #[non_exhaustive]
 pub struct Linear {

@@ -39,6 +39,17 @@ pub fn grad_norm(grads: &Grads, norm: Norm) -> f64 {
 ///
 /// Returns the norm before clipping. If that is not finite, neither are the gradients afterwards:
 /// skip the step with [`Grads::clear`].
+///
+/// ```
+/// # extern crate gradwright_autodiff as gradwright;
+/// # use gradwright::prelude::*;
+/// # use gradwright_optim::*;
+/// let w = Param::new(Tensor::from_vec(vec![1.5f32, 2.0], [2]));
+/// let mut grads = Grads::new(&w);
+/// forward!((&w * &w).sum(..)).backward(&mut grads);
+/// assert_eq!(clip_grad_norm(&mut grads, 1.0), 5.0);
+/// assert_eq!(format!("{:.2}", grads.of(&w).unwrap()), "tensor([0.60, 0.80])");
+/// ```
 #[track_caller]
 pub fn clip_grad_norm(grads: &mut Grads, max_norm: f64) -> f64 {
     clip_grad_norm_by(grads, max_norm, Norm::L2)

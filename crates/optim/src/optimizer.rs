@@ -10,6 +10,20 @@ use crate::{State, StateError, range};
 ///
 /// To write one, hold a [`State`] and implement the four required methods. Groups, schedules,
 /// checkpoints and sharding then work with it.
+///
+/// Every optimizer is used in the same way:
+///
+/// ```
+/// # extern crate gradwright_autodiff as gradwright;
+/// # use gradwright::prelude::*;
+/// # use gradwright_optim::*;
+/// let mut w = Param::new(Tensor::scalar(3.0));
+/// let (mut grads, mut optimizer) = (Grads::new(&w), Sgd::new(0.25));
+/// forward!(&w * &w).backward(&mut grads);
+/// optimizer.step(&mut w, &mut grads);
+/// assert_eq!(w.item::<f64>(), 3.0 - 0.25 * 6.0);
+/// assert!(grads.of(&w).is_none());
+/// ```
 pub trait Optimizer {
     /// The settings and tensors that this optimizer holds.
     fn state(&self) -> &State;

@@ -5,6 +5,13 @@ use std::f64::consts::PI;
 use crate::range;
 
 /// How the learning rate varies with the step. It has no state but the optimizer's step count.
+///
+/// ```
+/// # use gradwright_optim::*;
+/// let schedule = Schedule::cosine(90, 0.0).warmup(10, 0.0);
+/// assert_eq!([0, 5, 10, 100].map(|step| schedule.rate(1.0, step)), [0.0, 0.5, 1.0, 0.0]);
+/// let optimizer = AdamW::new(1e-3).schedule(schedule);
+/// ```
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Schedule {
     warmup_steps: usize,

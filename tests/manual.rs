@@ -13,6 +13,8 @@ pages! {
     accumulation "../docs/accumulation.md"
     checkpoints "../docs/checkpoints.md"
     data_parallel "../docs/data-parallel.md"
+    from_pytorch "../docs/from-pytorch.md"
+    getting_started "../docs/getting-started.md"
     hooks "../docs/hooks.md"
     language "../docs/language.md"
     layers "../docs/layers.md"

@@ -8,7 +8,7 @@ use gradwright::prelude::*;
 use gradwright_examples::data::{Dataset, digits, idx_folder};
 use tempfile::{TempDir, tempdir};
 
-use crate::{assert_mentions, panic_of};
+use crate::{assert_mentions, file_of, panic_of};
 
 /// Python's `gzip.compress` of an IDX file that holds the bytes 3, 1 and 4.
 const GZIPPED: &[u8] = include_bytes!("fixtures/three-labels.gz");
@@ -19,9 +19,7 @@ fn idx(code: u8, shape: &[u32], data: &[u8]) -> Vec<u8> {
 }
 
 fn read(bytes: &[u8], dtype: DType) -> Result<Tensor, gradwright::io::Error> {
-    let file = tempfile::NamedTempFile::new().unwrap();
-    fs::write(&file, bytes).unwrap();
-    read_idx(&file, dtype)
+    read_idx(file_of(bytes), dtype)
 }
 
 /// Three images of `side` by `side` to train on, and three to test on.
@@ -62,8 +60,8 @@ fn bad_files_give_one_line() {
     corrupt[GZIPPED.len() - 6] ^= 1;
     assert_mentions(refusal(&corrupt), &["corrupt"]);
     assert_mentions(refusal(&idx(8, &[1], &[1, 2])), &["more data than its shape [1]"]);
-    assert_mentions(refusal(&idx(8, &[u32::MAX, 28, 28], &[0])), &["truncated", "4294967295"]);
-    assert_mentions(refusal(&idx(8, &[u32::MAX; 3], &[0])), &["huge shape"]);
+    assert_mentions(refusal(&idx(8, &[1_000_000, 28, 28], &[0])), &["truncated", "784000000"]);
+    assert_mentions(refusal(&idx(8, &[u32::MAX; 3], &[0])), &["limit of 1000000000"]);
     assert_mentions(refusal(&idx(0x0d, &[1], &[0; 4])), &["holds floats"]);
     assert_mentions(refusal(b"<html>Not found</html>"), &["not an IDX file"]);
 }

@@ -1,10 +1,14 @@
-//! Optimizers, checkpoints, data files and the `train` example.
+//! Optimizers, checkpoints, data files, metrics and the `train` example.
 
 mod checkpoints;
 mod clipping;
 mod damaged_files;
 mod data_files;
+mod fuzzed_files;
+mod metrics;
+mod numpy_files;
 mod optimizers;
+mod tables;
 mod train;
 mod update_kernels;
 
@@ -65,6 +69,12 @@ fn panic_of<R>(action: impl FnOnce() -> R) -> String {
     let payload = catch_unwind(AssertUnwindSafe(action)).err().expect("it should panic");
     let text = payload.downcast_ref::<String>().map(String::as_str);
     text.or(payload.downcast_ref::<&str>().copied()).expect("a message").to_owned()
+}
+
+fn file_of(contents: impl AsRef<[u8]>) -> tempfile::NamedTempFile {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, contents).unwrap();
+    file
 }
 
 const CHILD_FOLDER: &str = "GRADWRIGHT_TEST_CHILD_FOLDER";

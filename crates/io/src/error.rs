@@ -34,6 +34,19 @@ pub enum Error {
         /// What is wrong with it.
         reason: String,
     },
+    /// A cell of a table is not what its column needs.
+    #[error("{path}: line {line}, column {}: {reason}", Quoted(column))]
+    #[non_exhaustive]
+    Cell {
+        /// The file.
+        path: PathBuf,
+        /// The line on which the cell's row starts, from 1, as an editor counts.
+        line: usize,
+        /// The name of the cell's column.
+        column: String,
+        /// What is wrong with it.
+        reason: String,
+    },
     /// The checkpoint is in a later format than this release knows.
     #[error(
         "{path}: the checkpoint has format version {version}, but this gradwright reads only up \
@@ -93,6 +106,17 @@ macro_rules! invalid {
     ($($reason:tt)*) => { $crate::error::Fault::Invalid(format!($($reason)*)) };
 }
 pub(crate) use invalid;
+
+/// Shows text from a file in a message: in backquotes, on one line, and cut if it is long.
+pub(crate) struct Quoted<'a>(pub &'a str);
+
+impl fmt::Display for Quoted<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let end = self.0.floor_char_boundary(60);
+        let more = if end < self.0.len() { "…" } else { "" };
+        write!(f, "`{}{more}`", self.0[..end].escape_debug())
+    }
+}
 
 /// How a set of named tensors differs from a model.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 //! The IDX format of MNIST and its relatives.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Read};
+use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
@@ -9,12 +9,13 @@ use gradwright_autodiff::{DType, Tensor};
 
 use crate::Error;
 use crate::error::{Fault, invalid};
-use crate::format::{decode, element_count};
+use crate::format::decode;
+use crate::stream::{read_elements, read_exactly};
 
 /// Reads an IDX file of any element type, gzipped or not, whatever its name.
 ///
 /// The values are converted to `dtype` but not scaled, so MNIST's pixels run from 0 to 255. A file
-/// of floats can be read only as floats.
+/// of floats can be read only as floats. More than 10⁹ elements are refused.
 pub fn read_idx(path: impl AsRef<Path>, dtype: DType) -> Result<Tensor, Error> {
     let path = path.as_ref();
     open(path).and_then(|mut input| parse(&mut *input, dtype)).map_err(|fault| fault.at(path))
@@ -45,13 +46,7 @@ fn parse(input: &mut dyn Read, dtype: DType) -> Result<Tensor, Fault> {
     let sizes = read_exactly(input, 4 * usize::from(rank), "the header")?;
     let shape: Vec<_> =
         sizes.as_chunks().0.iter().map(|&s| u32::from_be_bytes(s) as usize).collect();
-    let count = element_count(&shape)
-        .ok_or_else(|| invalid!("corrupt: the header claims the huge shape {shape:?}"))?;
-    let bytes = read_exactly(input, count * width, &format!("shape {shape:?}"))?;
-    // Reading to the end also makes gzip verify its checksum.
-    if !read_up_to(input, 1)?.is_empty() {
-        return Err(invalid!("corrupt: there is more data than its shape {shape:?} needs"));
-    }
+    let bytes = read_elements(input, &shape, width)?;
     let values = match code {
         0x08 => decode(&bytes, &shape, |[byte]| f32::from(byte)),
         0x09 => decode(&bytes, &shape, |b| f32::from(i8::from_be_bytes(b))),
@@ -61,25 +56,4 @@ fn parse(input: &mut dyn Read, dtype: DType) -> Result<Tensor, Fault> {
         _ => decode(&bytes, &shape, f64::from_be_bytes),
     };
     Ok(values.to_dtype(dtype))
-}
-
-fn read_exactly(input: &mut dyn Read, length: usize, what: &str) -> Result<Vec<u8>, Fault> {
-    let bytes = read_up_to(input, length)?;
-    match bytes.len() {
-        found if found == length => Ok(bytes),
-        found => Err(invalid!("truncated: {what} needs {length} bytes, and {found} are there")),
-    }
-}
-
-/// The buffer grows with the data, so a header's claim alone allocates nothing.
-fn read_up_to(input: &mut dyn Read, length: usize) -> Result<Vec<u8>, Fault> {
-    let mut bytes = Vec::new();
-    match input.take(length as u64).read_to_end(&mut bytes) {
-        Ok(_) => Ok(bytes),
-        Err(error) => Err(match error.kind() {
-            io::ErrorKind::UnexpectedEof => invalid!("truncated: the gzip stream ends early"),
-            io::ErrorKind::InvalidInput | io::ErrorKind::InvalidData => invalid!("{error}"),
-            _ => error.into(),
-        }),
-    }
 }

@@ -1,4 +1,4 @@
-//! Trains a small convolutional network: `cargo run --release --example train -- --help`.
+//! Trains a small network on images or a table: `cargo run --release --example train -- --help`.
 //!
 //! The work is in `examples/support/train`, where the tests can call it. Start with `step.rs`.
 

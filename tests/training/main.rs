@@ -10,6 +10,7 @@ mod numpy_files;
 mod optimizers;
 mod tables;
 mod train;
+mod train_tables;
 mod update_kernels;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};

@@ -13,9 +13,10 @@ use serde_json::Value;
 use tempfile::{TempDir, tempdir};
 
 use crate::data_files::small_folder;
+use crate::metrics::{logged, timeless_events};
 use crate::{assert_close, assert_mentions, child, child_folder};
 
-fn try_run(out: &Path, flags: &str) -> Result<String, Failure> {
+pub fn try_run(out: &Path, flags: &str) -> Result<String, Failure> {
     let printed = Mutex::new(Vec::new());
     let mut arguments = vec!["--json", "--threads", "1", "--out", out.to_str().unwrap()];
     arguments.extend(flags.split_whitespace());
@@ -23,32 +24,32 @@ fn try_run(out: &Path, flags: &str) -> Result<String, Failure> {
     Ok(printed.into_inner().unwrap().join("\n"))
 }
 
-struct Finished {
-    out: TempDir,
-    printed: String,
+pub struct Finished {
+    pub out: TempDir,
+    pub printed: String,
 }
 
-fn run(flags: &str) -> Finished {
+pub fn run(flags: &str) -> Finished {
     let out = tempdir().unwrap();
     Finished { printed: try_run(out.path(), flags).unwrap(), out }
 }
 
 impl Finished {
-    fn json(&self) -> Value {
+    pub fn json(&self) -> Value {
         serde_json::from_str(self.printed.lines().last().unwrap()).unwrap()
     }
 
-    fn weights(&self) -> Vec<f64> {
+    pub fn weights(&self) -> Vec<f64> {
         let tensors = read_tensors(self.out.path().join("model.safetensors")).unwrap();
         tensors.iter().flat_map(|(_, tensor)| tensor.to_vec::<f64>()).collect()
     }
 
-    fn chart(&self, name: &str) -> String {
+    pub fn file(&self, name: &str) -> String {
         fs::read_to_string(self.out.path().join(name)).unwrap()
     }
 
     #[track_caller]
-    fn assert_agrees_with(&self, other: &Self) {
+    pub fn assert_agrees_with(&self, other: &Self) {
         assert_close(&self.weights(), &other.weights(), 1e-4);
         let loss = |run: &Self| [run.json()["loss"].as_f64().unwrap()];
         assert_close(&loss(self), &loss(other), 1e-4);
@@ -62,13 +63,13 @@ fn the_defaults_reach_97_percent_on_the_digits() {
     assert!(json["accuracy"][0].as_f64().unwrap() >= 0.97, "{json}");
     assert!(json["steps"] == 60 * 23 && json["seconds"].is_f64() && json["loss"].is_f64());
     assert!(done.printed.contains("8 of 8 parameters get a gradient"), "{}", done.printed);
-    assert!(done.chart("loss.svg").contains("<polyline"));
-    assert!(done.chart("gradient_norms.svg").contains("conv2"));
+    assert!(done.file("loss.svg").contains("<polyline"));
+    assert!(done.file("gradient_norms.svg").contains("conv2"));
 }
 
 #[test]
 fn the_network_for_28_by_28_is_the_benchmarks() {
-    assert_eq!(Network::new([28, 28], 10, 1).param_count(), 225_034);
+    assert_eq!(Network::for_images([28, 28], &[10]).param_count(), 225_034);
 }
 
 #[test]
@@ -88,7 +89,7 @@ fn pcgrad_gives_the_same_weights_on_three_sharded_workers() {
     shared.assert_agrees_with(&run(flags));
     assert_eq!(shared.json()["accuracy"].as_array().unwrap().len(), 2);
     assert_eq!(shared.printed.matches("test accuracy").count(), 1, "only one worker prints");
-    assert!(shared.chart("conflict.svg").contains("<polyline"));
+    assert!(shared.file("conflict.svg").contains("<polyline"));
 }
 
 #[test]
@@ -137,6 +138,8 @@ fn a_killed_run_resumes_to_the_same_bits() {
             [&out, &unbroken.out].map(|out| fs::read(out.path().join(file)).unwrap());
         assert!(ours == theirs, "{file} differs");
     }
+    assert_eq!(logged(out.path()), logged(unbroken.out.path()));
+    assert_eq!(timeless_events(out.path()), timeless_events(unbroken.out.path()));
 }
 
 #[test]

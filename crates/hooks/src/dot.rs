@@ -65,5 +65,7 @@ pub fn dot<A>(model: &(impl Params + ?Sized), pass: &Pass<A>) -> String {
 /// A DOT string that shows `text` as it is. Graphviz also reads entities in labels, hence `&`.
 fn quoted(text: &str) -> String {
     let escaped = text.replace('\\', "\\\\").replace('"', "\\\"").replace('&', "&amp;");
-    format!("\"{}\"", escaped.replace('\n', "\\n").replace(char::is_control, "\u{fffd}"))
+    // Graphviz would copy these into an SVG, where XML forbids them.
+    let unprintable = |c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}');
+    format!("\"{}\"", escaped.replace('\n', "\\n").replace(unprintable, "\u{fffd}"))
 }

@@ -36,7 +36,7 @@ pub struct Chart {
 impl Chart {
     /// A chart with no lines yet.
     pub fn new(title: &str, x_label: &str, y_label: &str) -> Self {
-        let [title, x_label, y_label] = [title, x_label, y_label].map(str::to_owned);
+        let [title, x_label, y_label] = [title, x_label, y_label].map(printable);
         Self { title, x_label, y_label, log_y: false, lines: Vec::new() }
     }
 
@@ -47,7 +47,7 @@ impl Chart {
 
     /// Adds a line through `points`, leaving out those that are not finite.
     pub fn line(mut self, name: &str, points: impl IntoIterator<Item = (f64, f64)>) -> Self {
-        self.lines.push((name.to_owned(), points.into_iter().collect()));
+        self.lines.push((printable(name), points.into_iter().collect()));
         self
     }
 
@@ -119,6 +119,11 @@ impl Chart {
         }
         page.present()
     }
+}
+
+/// `text` without the characters that XML forbids even when escaped. `plotters` escapes the rest.
+fn printable(text: &str) -> String {
+    text.replace(|c: char| c.is_control() || matches!(c, '\u{fffe}' | '\u{ffff}'), "\u{fffd}")
 }
 
 /// A range that holds all `values` with a margin, and is never empty.

@@ -28,7 +28,7 @@ pub(super) fn evaluate(
     let share = world.share(samples.len());
     for start in share.clone().step_by(SAMPLES_AT_A_TIME) {
         let batch = samples.get(&positions(start..share.end.min(start + SAMPLES_AT_A_TIME)));
-        let logits = net.forward(&batch.images);
+        let logits = net.forward(&batch.inputs);
         for ((logits, labels), right) in logits.iter().zip(&batch.labels).zip(&mut right) {
             loss += cross_entropy(logits, labels).item::<f64>() * batch.len() as f64;
             *right += logits.argmax(1).eq(labels).to_vec::<f64>().iter().sum::<f64>();

@@ -15,6 +15,16 @@ const COSINE: &str = "cosine";
 /// A longer series is drawn as the means of this many stretches.
 const CHART_POINTS: usize = 300;
 
+impl Observation {
+    /// All of it by name, given the names of the tasks and the layers.
+    pub fn scalars(&self, tasks: &[String], layers: &[String]) -> Vec<(String, f64)> {
+        let losses = tasks.iter().map(|task| format!("{LOSS}{task}")).zip(&self.losses);
+        let norms = layers.iter().map(|layer| format!("{NORM}{layer}")).zip(&self.norms);
+        let cosine = self.cosine.iter().map(|cosine| (COSINE.to_owned(), cosine));
+        losses.chain(norms).chain(cosine).map(|(name, &value)| (name, value)).collect()
+    }
+}
+
 /// Named series with one value for each step.
 #[derive(Default)]
 pub(super) struct History(BTreeMap<String, Vec<f64>>);
@@ -29,16 +39,9 @@ impl History {
         self.0.iter().map(|(name, values)| (name.clone(), tensor(values))).collect()
     }
 
-    pub fn record(&mut self, seen: &Observation, layers: &[String]) {
-        let mut push = |name: String, value: f64| self.0.entry(name).or_default().push(value);
-        for (task, &loss) in seen.losses.iter().enumerate() {
-            push(format!("{LOSS}task {}", task + 1), loss);
-        }
-        for (layer, &norm) in layers.iter().zip(&seen.norms) {
-            push(format!("{NORM}{layer}"), norm);
-        }
-        if let Some(cosine) = seen.cosine {
-            push(COSINE.to_owned(), cosine);
+    pub fn record(&mut self, scalars: Vec<(String, f64)>) {
+        for (name, value) in scalars {
+            self.0.entry(name).or_default().push(value);
         }
     }
 
@@ -59,7 +62,7 @@ impl History {
         with_lines(Chart::new("Gradient norm of each layer", "step", "L2 norm").log_y(), NORM)
             .save(folder.join("gradient_norms.svg"))?;
         let Some(cosines) = self.0.get(COSINE) else { return Ok(()) };
-        Chart::new("Conflict between the tasks", "step", "cosine of the trunk's two gradients")
+        Chart::new("Conflict between the tasks", "step", "lowest cosine of two tasks' gradients")
             .line("cosine", points(cosines))
             .line("conflict below this", [(1.0, 0.0), (cosines.len() as f64, 0.0)])
             .save(folder.join("conflict.svg"))

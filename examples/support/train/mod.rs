@@ -1,12 +1,14 @@
-//! The `train` example: a small convolutional network, from data files to weights and charts.
+//! The `train` example: a small network, from images or a table to weights and charts.
 
 mod evaluate;
 mod history;
 mod network;
 mod options;
+mod problem;
 mod run;
 mod samples;
 mod step;
+mod table;
 
 use std::time::Instant;
 
@@ -15,18 +17,15 @@ use gradwright::parallel::{self, Launch};
 use crate::data::Failure;
 pub use network::Network;
 pub use options::Options;
-use options::Task;
+use problem::Problem;
 use run::Run;
-use samples::Problem;
 
 /// Takes each piece of output, which has no final line break.
 pub type Print<'a> = &'a (dyn Fn(&str) + Sync);
 
 /// Does all that the command line asks. Only the first worker prints and saves.
 pub fn train(options: &Options, print: Print<'_>) -> Result<(), Failure> {
-    if options.aggregator.is_some() && options.task == Task::Single {
-        return Err("--aggregator combines several losses, so it needs --task pair".into());
-    }
+    options.check()?;
     let started = Instant::now();
     let problem = Problem::load(options)?;
     let mut launch = Launch::new(options.workers.get());

@@ -1,30 +1,35 @@
 //! The command line.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{Parser, ValueEnum};
+use clap::{Args, Parser, ValueEnum};
+use gradwright::io::{CsvOptions, DecimalMark};
 use gradwright::multiloss::{AlignedMtl, CaGrad, ImtlG, Mean, Mgda, NashMtl, Sum, UpGrad};
 use gradwright::prelude::*;
 
-/// Trains a small convolutional network on the embedded digits, or on MNIST-style files.
+/// Tables come in all sizes, so by default one gets the epochs that make about this many steps.
+const TABLE_STEPS: usize = 2000;
+
+/// Trains a small network on the embedded digits, on MNIST-style files, or on a table.
 #[derive(Clone, Debug, Parser)]
 #[command(name = "train", args_override_self = true, allow_negative_numbers = true)]
 pub struct Options {
-    /// A folder of MNIST-style IDX files, gzipped or not [default: the embedded 8x8 digits]
-    #[arg(long, value_name = "DIR")]
+    /// A CSV file, or a folder of MNIST-style IDX files [default: the embedded 8x8 digits]
+    #[arg(long, value_name = "PATH")]
     pub(super) data: Option<PathBuf>,
-    /// Where the weights, the checkpoint and the charts go
+    /// Where the weights, the checkpoint, the metrics and the charts go
     #[arg(long, value_name = "DIR", default_value = "runs/train")]
     pub(super) out: PathBuf,
-    /// What to predict
+    /// What to predict from images
     #[arg(long, value_enum, default_value = "single")]
     pub(super) task: Task,
-    /// How the gradients of a pair's two losses become one [default: sum]
+    /// How the gradients of several losses become one [default: sum]
     #[arg(long, value_enum, value_name = "NAME")]
     pub(super) aggregator: Option<AggregatorName>,
 
-    /// Stop after this many epochs in all [default: 60 for the digits, 3 with --data]
+    /// Stop after this many epochs in all [default: 60 for the digits, 3 for a folder, 3 to 100
+    /// for a table]
     #[arg(long, value_name = "N")]
     epochs: Option<usize>,
     /// Stop after this many steps in all; with --epochs, at whichever comes first
@@ -65,6 +70,46 @@ pub struct Options {
     /// End with one line of JSON: test loss, test accuracy for each task, steps and seconds
     #[arg(long)]
     pub(super) json: bool,
+
+    #[command(flatten, next_help_heading = "Tables")]
+    pub(super) table: TableFlags,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Args)]
+pub(super) struct TableFlags {
+    /// A column to predict; give it several times for several tasks
+    #[arg(long = "label", value_name = "COLUMN")]
+    pub labels: Vec<String>,
+    /// A column that is no feature, such as an id; give it once for each
+    #[arg(long = "ignore", value_name = "COLUMN")]
+    pub ignored: Vec<String>,
+    /// The character between cells, or `tab` [default: found from the file]
+    #[arg(long, value_name = "CHARACTER", value_parser = separator)]
+    separator: Option<char>,
+    /// The decimal mark, `point` or `comma` [default: found from the file]
+    #[arg(long, value_name = "MARK", value_parser = decimal_mark)]
+    decimal: Option<DecimalMark>,
+    /// The line with the columns' names, or 0 to number them from 1 [default: found from the file]
+    #[arg(long, value_name = "LINE")]
+    header: Option<usize>,
+    /// The text's encoding, such as `shift_jis` [default: UTF-8, UTF-16 or Windows-1252]
+    #[arg(long, value_name = "NAME")]
+    encoding: Option<String>,
+    /// Make every spelling of a label its own class, even `a` beside `A`, or `NA`
+    #[arg(long)]
+    verbatim: bool,
+}
+
+impl TableFlags {
+    pub fn csv_options(&self) -> CsvOptions {
+        let mut options = CsvOptions::default();
+        options.separator = self.separator;
+        options.decimal = self.decimal;
+        options.header = self.header;
+        options.encoding = self.encoding.clone();
+        options.verbatim = self.verbatim;
+        options
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
@@ -73,16 +118,6 @@ pub(super) enum Task {
     Single,
     /// Both labels of two overlaid images, with a shared trunk and two heads
     Pair,
-}
-
-impl Task {
-    /// The number of labels that a sample has.
-    pub fn count(self) -> usize {
-        match self {
-            Self::Single => 1,
-            Self::Pair => 2,
-        }
-    }
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
@@ -111,8 +146,40 @@ pub(super) enum AggregatorName {
 }
 
 impl Options {
+    /// Refuses flags that would have no effect.
+    pub(super) fn check(&self) -> Result<(), &'static str> {
+        let is_table = self.table_file().is_some();
+        if !is_table && self.table != TableFlags::default() {
+            Err("--label and the other flags for tables need --data FILE.csv")
+        } else if is_table && self.task == Task::Pair {
+            Err("--task pair is for images; for several tasks on a table, repeat --label")
+        } else if self.aggregator.is_some() && self.tasks() == 1 {
+            Err("--aggregator combines several losses, so it needs --task pair or several --label")
+        } else {
+            Ok(())
+        }
+    }
+
+    /// `--data`, if it is meant as a table.
+    pub(super) fn table_file(&self) -> Option<&Path> {
+        let has_labels = !self.table.labels.is_empty();
+        self.data.as_deref().filter(|path| path.is_file() || has_labels && !path.is_dir())
+    }
+
+    /// The number of labels that a sample has.
+    pub(super) fn tasks(&self) -> usize {
+        match self.task {
+            Task::Single => self.table.labels.len().max(1),
+            Task::Pair => 2,
+        }
+    }
+
     pub(super) fn total_steps(&self, per_epoch: usize) -> usize {
-        let default_epochs = if self.data.is_some() { 3 } else { 60 };
+        let default_epochs = match self.data {
+            None => 60,
+            Some(_) if self.table.labels.is_empty() => 3,
+            Some(_) => (TABLE_STEPS / per_epoch).clamp(3, 100),
+        };
         let by_epochs = self.epochs.map(|epochs| epochs.saturating_mul(per_epoch));
         by_epochs.into_iter().chain(self.steps).min().unwrap_or(default_epochs * per_epoch)
     }
@@ -164,6 +231,21 @@ fn spelling(value: impl ValueEnum) -> String {
 
 fn at_least_one(text: &str) -> Result<NonZeroUsize, &'static str> {
     text.parse().map_err(|_| "it must be a whole number, at least 1")
+}
+
+fn separator(text: &str) -> Result<char, &'static str> {
+    match text {
+        "tab" | "\\t" => Ok('\t'),
+        _ => text.parse().map_err(|_| "it must be one character, or `tab`"),
+    }
+}
+
+fn decimal_mark(text: &str) -> Result<DecimalMark, &'static str> {
+    match text {
+        "point" | "." => Ok(DecimalMark::Point),
+        "comma" | "," => Ok(DecimalMark::Comma),
+        _ => Err("it must be `point` or `comma`"),
+    }
 }
 
 fn learning_rate(text: &str) -> Result<f64, &'static str> {

@@ -3,16 +3,17 @@
 use std::path::PathBuf;
 use std::time::Instant;
 
-use gradwright::io;
+use gradwright::io::{self, Metrics};
 use gradwright::prelude::*;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
 
 use super::evaluate::{Score, evaluate};
 use super::history::History;
-use super::samples::{Problem, positions};
+use super::problem::Problem;
+use super::samples::positions;
 use super::step::{Trainer, layers, sum_over};
-use super::{Network, Options, Print};
+use super::{Options, Print};
 use crate::data::Failure;
 
 pub(super) struct Run<'a> {
@@ -23,6 +24,8 @@ pub(super) struct Run<'a> {
     trainer: Trainer<'a>,
     batches: Batches,
     history: History,
+    /// On the first worker only.
+    metrics: Option<Metrics>,
 }
 
 impl<'a> Run<'a> {
@@ -34,7 +37,7 @@ impl<'a> Run<'a> {
         print: Print<'a>,
     ) -> Result<Self, Failure> {
         gradwright::seed(options.seed);
-        let mut net = Network::new(problem.image_size, problem.classes, options.task.count());
+        let mut net = problem.new_network();
         let mut optimizer = options.new_optimizer();
         let mut batches = Batches::new(problem.train.len(), options.batch.get(), options.seed);
         let mut history = History::default();
@@ -62,46 +65,58 @@ impl<'a> Run<'a> {
         world.separate_random_streams();
 
         let trainer = Trainer::new(world, options, net, optimizer)?;
+        let mut run =
+            Self { world, options, problem, print, trainer, batches, history, metrics: None };
         if world.is_root() {
-            std::fs::create_dir_all(&options.out)
-                .map_err(|error| format!("cannot create {}: {error}", options.out.display()))?;
-            // A forgotten `--resume` must not cost a long run.
-            if !options.resume && path.is_file() {
-                let kept = options.out.join("previous-checkpoint.safetensors");
-                std::fs::rename(&path, &kept)
-                    .map_err(|error| format!("cannot move {} aside: {error}", path.display()))?;
-                print(&format!(
-                    "starting afresh; the last run's checkpoint is now {}",
-                    kept.display()
-                ));
-            }
+            run.prepare_folder()?;
         }
-        Ok(Self { world, options, problem, print, trainer, batches, history })
+        Ok(run)
     }
 
-    /// Trains to the last step, saves, tests and reports.
+    fn prepare_folder(&mut self) -> Result<(), Failure> {
+        let (Options { out, resume, .. }, path) = (self.options, checkpoint_path(self.options));
+        std::fs::create_dir_all(out)
+            .map_err(|error| format!("cannot create {}: {error}", out.display()))?;
+        // A forgotten `--resume` must not cost a long run.
+        if !resume && path.is_file() {
+            let kept = out.join("previous-checkpoint.safetensors");
+            std::fs::rename(&path, &kept)
+                .map_err(|error| format!("cannot move {} aside: {error}", path.display()))?;
+            let kept = kept.display();
+            (self.print)(&format!("starting afresh; the last run's checkpoint is now {kept}"));
+        }
+        self.metrics = Some(match self.steps() {
+            0 => Metrics::create(out)?,
+            steps => Metrics::resume(out, steps)?,
+        });
+        Ok(())
+    }
+
+    /// Trains to the last step, tests, saves and reports.
     pub fn finish(mut self, started: Instant) -> Result<(), Failure> {
-        let Problem { train, test, image_size: [height, width], .. } = self.problem;
-        (self.print)(&format!(
-            "{} training and {} test images of {height}x{width}, {} parameters, workers: {}",
-            train.len(),
-            test.len(),
-            self.trainer.net.param_count(),
-            self.world.size(),
-        ));
+        let Problem { test, tasks, .. } = self.problem;
+        let (parameters, workers) = (self.trainer.net.param_count(), self.world.size());
+        (self.print)(&format!("{}\n{parameters} parameters, workers: {workers}", self.problem));
+        let steps_before = self.steps();
         self.train()?;
+        let Score { loss, accuracy } = evaluate(self.world, &self.trainer.net, test, tasks.len())?;
+        // Logged before the save, so that a resumed run neither lacks nor repeats it.
+        if self.steps() > steps_before {
+            let names = tasks.iter().map(|task| format!("test/accuracy/{task}"));
+            let mut scalars: Vec<_> = names.zip(accuracy.iter().copied()).collect();
+            scalars.push(("test/loss".into(), loss));
+            self.log(&scalars)?;
+        }
         self.save()?;
         if self.world.is_root() {
             self.history.draw(&self.options.out)?;
         }
-        let Score { loss, accuracy } =
-            evaluate(self.world, &self.trainer.net, test, self.options.task.count())?;
 
         let (steps, seconds) = (self.steps(), started.elapsed().as_secs_f64());
         let percent: Vec<_> = accuracy.iter().map(|a| format!("{:.2} %", 100.0 * a)).collect();
         (self.print)(&format!(
             "test accuracy {}, test loss {loss:.4}, after {steps} steps and {seconds:.1} s\n\
-             wrote the weights, the checkpoint and the charts to {}",
+             wrote the weights, the checkpoint, the metrics and the charts to {}",
             percent.join(" and "),
             self.options.out.display()
         ));
@@ -135,7 +150,9 @@ impl<'a> Run<'a> {
             }
             self.trainer.update();
 
-            self.history.record(&seen, &layers);
+            let scalars = seen.scalars(&self.problem.tasks, &layers);
+            self.log(&scalars)?;
+            self.history.record(scalars);
             bar.set_message(format!("loss {:.4}", seen.losses.iter().sum::<f64>()));
             bar.inc(1);
             if step % per_epoch == 0 {
@@ -147,6 +164,11 @@ impl<'a> Run<'a> {
             }
         }
         Ok(())
+    }
+
+    fn log(&mut self, scalars: &[(String, f64)]) -> Result<(), io::Error> {
+        let step = self.steps();
+        self.metrics.iter_mut().try_for_each(|metrics| metrics.log(step, scalars.iter().cloned()))
     }
 
     /// It shows only on a terminal, and is gone once dropped.
@@ -169,11 +191,13 @@ impl<'a> Run<'a> {
             .with_section("optimizer", optimizer)
             .with_section("history", self.history.to_tensors())
             .with_position(self.batches.position())
-            .with_note("data", self.problem.fingerprint());
+            .with_note("data", &self.problem.fingerprint);
         for (flag, value) in self.options.binding_flags() {
             checkpoint = checkpoint.with_note(flag, value);
         }
+        self.metrics.iter().try_for_each(Metrics::sync)?;
         checkpoint.save(checkpoint_path(self.options))?;
+        self.problem.save_schema(&self.options.out)?;
         Ok(io::save(&self.trainer.net, self.options.out.join("model.safetensors"))?)
     }
 }
@@ -184,9 +208,11 @@ fn checkpoint_path(options: &Options) -> PathBuf {
 
 fn check_same_run(saved: &Checkpoint, options: &Options, problem: &Problem) -> Result<(), String> {
     let note = |key| saved.note(key).ok_or("was not written by `train`");
-    let (then, now) = (note("data")?, problem.fingerprint());
+    let (then, now) = (note("data")?, &problem.fingerprint);
     if then != now {
-        return Err(format!("was trained on {then}, not on {now}; give the same --data"));
+        return Err(format!(
+            "was trained on {then}, not on {now}; give the same --data and columns"
+        ));
     }
     let mut differing = Vec::new();
     for (flag, value) in options.binding_flags() {

@@ -4,68 +4,57 @@ use std::ops::Range;
 
 use gradwright::prelude::*;
 
-use super::Network;
-use super::options::{Options, Task};
-use crate::data::{Dataset, Failure, digits, idx_folder};
+use crate::data::Dataset;
 
-/// All that a run trains and tests on.
-pub(super) struct Problem {
-    pub train: Samples,
-    pub test: Samples,
-    pub classes: usize,
-    pub image_size: [usize; 2],
+/// What a network takes, and what it should answer.
+pub(super) struct Batch {
+    pub inputs: Tensor,
+    /// One `i64` tensor for each task.
+    pub labels: Vec<Tensor>,
 }
 
-/// Images, alone or in pairs. Pairs are overlaid a batch at a time, which saves their memory.
-pub(super) struct Samples {
-    data: Dataset,
-    /// For each image, the one that is laid over it.
-    partners: Option<Tensor>,
+/// The samples to train on, or those to test on.
+pub(super) enum Samples {
+    Plain(Batch),
+    /// Each image has a partner laid over it. That happens a batch at a time, which saves memory.
+    Pairs {
+        images: Dataset,
+        partners: Tensor,
+    },
 }
 
-impl Problem {
-    pub fn load(options: &Options) -> Result<Self, Failure> {
-        let split = options.data.as_ref().map_or_else(|| Ok(digits()), idx_folder)?;
-        let classes = split.classes();
-        let [train, test] = [split.train, split.test].map(|data| Samples::new(data, options.task));
-        let (image_size, least) =
-            (train.get(&positions(0..1)).image_size(), Network::SMALLEST_SIDE);
-        if image_size.iter().any(|&side| side < least) {
-            return Err(
-                format!("the images are {image_size:?}; the network needs {least} a side").into()
-            );
-        }
-        Ok(Self { train, test, classes, image_size })
+impl Batch {
+    pub fn len(&self) -> usize {
+        self.inputs.size(0)
     }
 
-    /// Tells one training set from another, well enough to catch a wrong `--data`.
-    pub fn fingerprint(&self) -> String {
-        let data = &self.train.data;
-        let labels = data.labels.iter().flat_map(Tensor::to_vec::<i64>);
-        let hash =
-            labels.fold(0u32, |hash, label| hash.wrapping_mul(31).wrapping_add(label as u32));
-        format!("{} images of {:?} with label hash {hash:08x}", data.len(), data.image_size())
+    pub fn select(&self, indices: &Tensor) -> Self {
+        let labels = self.labels.iter().map(|labels| labels.index_select(0, indices)).collect();
+        Self { inputs: self.inputs.index_select(0, indices), labels }
+    }
+}
+
+impl From<Dataset> for Batch {
+    fn from(Dataset { images, labels }: Dataset) -> Self {
+        Self { inputs: images, labels }
     }
 }
 
 impl Samples {
-    fn new(data: Dataset, task: Task) -> Self {
-        // The pairs are part of the task, so they do not depend on `--seed`.
-        let shuffled = || Batches::new(data.len(), data.len(), u64::MAX).next();
-        Self { partners: if task == Task::Pair { shuffled() } else { None }, data }
-    }
-
     pub fn len(&self) -> usize {
-        self.data.len()
+        match self {
+            Self::Plain(all) => all.len(),
+            Self::Pairs { images, .. } => images.len(),
+        }
     }
 
-    pub fn get(&self, indices: &Tensor) -> Dataset {
-        let chosen = self.data.select(indices);
-        match &self.partners {
-            Some(partners) => {
-                chosen.overlaid(&self.data.select(&partners.index_select(0, indices)))
+    pub fn get(&self, indices: &Tensor) -> Batch {
+        match self {
+            Self::Plain(all) => all.select(indices),
+            Self::Pairs { images, partners } => {
+                let partners = images.select(&partners.index_select(0, indices));
+                images.select(indices).overlaid(&partners).into()
             }
-            None => chosen,
         }
     }
 }
@@ -73,4 +62,9 @@ impl Samples {
 pub(super) fn positions(range: Range<usize>) -> Tensor {
     let length = range.len();
     Tensor::from_vec(range.map(|position| position as i64).collect(), [length])
+}
+
+/// `0..count` in an order that is part of the task, and so does not depend on `--seed`.
+pub(super) fn fixed_shuffle(count: usize) -> Tensor {
+    Batches::new(count, count, u64::MAX).next().expect("there is a first batch")
 }

@@ -4,22 +4,23 @@ use gradwright::parallel::Distributed;
 use gradwright::prelude::*;
 
 use super::Network;
-use super::options::{Options, Task};
-use super::samples::Samples;
-use crate::data::{Dataset, Failure};
+use super::options::Options;
+use super::samples::{Batch, Samples};
+use crate::data::Failure;
 
 /// One worker's replica of the model, and what updates it.
 pub(super) struct Trainer<'a> {
     pub net: Network,
     pub optimizer: Box<dyn Optimizer>,
     gradients: Gradients,
+    tasks: usize,
     world: &'a World,
     options: &'a Options,
 }
 
 enum Gradients {
     OneTask(Distributed<Grads>),
-    Pair { jacobian: Distributed<Jacobian>, aggregator: Box<dyn Aggregator>, combined: Grads },
+    Several { jacobian: Distributed<Jacobian>, aggregator: Box<dyn Aggregator>, combined: Grads },
 }
 
 /// What a step saw. It is the same on every worker.
@@ -28,7 +29,7 @@ pub(super) struct Observation {
     pub losses: Vec<f64>,
     /// The norm of each layer's gradient, in the order of [`layers`].
     pub norms: Vec<f64>,
-    /// For a pair, the cosine between the tasks' gradients on the trunk.
+    /// For several tasks, the lowest cosine between two of their gradients on the shared layers.
     pub cosine: Option<f64>,
 }
 
@@ -40,24 +41,25 @@ impl<'a> Trainer<'a> {
         mut net: Network,
         optimizer: Box<dyn Optimizer>,
     ) -> Result<Self, Failure> {
-        let mut gradients = match options.task {
-            Task::Single => Gradients::OneTask(Grads::new(&net).across(world, &mut net)?),
-            Task::Pair => {
-                let jacobian = Jacobian::new(&net, 2).across(world, &mut net)?;
+        let tasks = options.tasks();
+        let mut gradients = match tasks {
+            1 => Gradients::OneTask(Grads::new(&net).across(world, &mut net)?),
+            _ => {
+                let jacobian = Jacobian::new(&net, tasks).across(world, &mut net)?;
                 let mut aggregator = options.new_aggregator();
                 aggregator.set_step(optimizer.steps() as u64);
-                Gradients::Pair { jacobian, aggregator, combined: Grads::new(&net) }
+                Gradients::Several { jacobian, aggregator, combined: Grads::new(&net) }
             }
         };
         if !options.shard {
-            return Ok(Self { net, optimizer, gradients, world, options });
+            return Ok(Self { net, optimizer, gradients, tasks, world, options });
         }
         let optimizer = Sharded::new(optimizer, world, &net);
         // An aggregator needs all of a Jacobian, so only plain gradients are sharded.
         if let Gradients::OneTask(grads) = gradients {
             gradients = Gradients::OneTask(grads.sharded(&optimizer));
         }
-        Ok(Self { net, optimizer: Box::new(optimizer), gradients, world, options })
+        Ok(Self { net, optimizer: Box::new(optimizer), gradients, tasks, world, options })
     }
 
     /// Computes the gradient of the whole batch at `indices`, of which this worker runs its share.
@@ -77,10 +79,12 @@ impl<'a> Trainer<'a> {
             Gradients::OneTask(grads) => {
                 (accumulate(&self.net, grads, pieces, |grads, n| grads.batch(n))?, None)
             }
-            Gradients::Pair { jacobian, aggregator, combined } => {
-                let sums = accumulate(&self.net, jacobian, pieces, |rows, n| rows.batch(&[n, n]))?;
+            Gradients::Several { jacobian, aggregator, combined } => {
+                let open_batch = |rows: &mut Jacobian, n| rows.batch(&vec![n; self.tasks]);
+                let sums = accumulate(&self.net, jacobian, pieces, open_batch)?;
                 let seen = jacobian.aggregate(aggregator, combined).map_err(|e| diverged(&e))?;
-                (sums, Some(seen.gramian.cosine(0, 1)))
+                let pairs = (0..self.tasks).flat_map(|b| (0..b).map(move |a| (a, b)));
+                (sums, pairs.map(|(a, b)| seen.gramian.cosine(a, b)).reduce(f64::min))
             }
         };
         self.observe(loss_sums, indices.numel(), cosine)
@@ -90,13 +94,13 @@ impl<'a> Trainer<'a> {
     pub fn update(&mut self) {
         let grads: &mut Grads = match &mut self.gradients {
             Gradients::OneTask(grads) => grads,
-            Gradients::Pair { combined, .. } => combined,
+            Gradients::Several { combined, .. } => combined,
         };
         self.optimizer.step(&mut self.net, grads);
     }
 
     /// Which parameters a pass over `example` reaches, with the norms of the present gradient.
-    pub fn report(&self, example: &Dataset) -> Result<Report, Failure> {
+    pub fn report(&self, example: &Batch) -> Result<Report, Failure> {
         let mut whole = Grads::new(&self.net);
         for (name, param) in self.net.named_params() {
             let own = self.own_gradient(param).cloned();
@@ -112,7 +116,7 @@ impl<'a> Trainer<'a> {
             Gradients::OneTask(grads) if self.options.shard => grads.of(param),
             _ if !self.world.is_root() => None,
             Gradients::OneTask(grads) => grads.of(param),
-            Gradients::Pair { combined, .. } => combined.of(param),
+            Gradients::Several { combined, .. } => combined.of(param),
         }
     }
 
@@ -122,7 +126,7 @@ impl<'a> Trainer<'a> {
         samples: usize,
         cosine: Option<f64>,
     ) -> Result<Observation, Failure> {
-        let (tasks, mut totals) = (self.options.task.count(), loss_sums);
+        let (tasks, mut totals) = (self.tasks, loss_sums);
         totals.resize(tasks, 0.0);
         for (_, params) in layers(&self.net) {
             let grads = params.into_iter().filter_map(|param| self.own_gradient(param));
@@ -142,7 +146,7 @@ impl<'a> Trainer<'a> {
 fn accumulate<S: Across>(
     net: &Network,
     sink: &mut Distributed<S>,
-    pieces: impl Iterator<Item = Dataset>,
+    pieces: impl Iterator<Item = Batch>,
     open_batch: impl Fn(&mut S, usize),
 ) -> Result<Vec<f64>, Failure> {
     let (mut pieces, mut sums) = (pieces.peekable(), Vec::new());
@@ -167,8 +171,8 @@ fn accumulate<S: Across>(
     Ok(sums)
 }
 
-fn pass(net: &Network, Dataset { images, labels }: &Dataset) -> gradwright::Pass {
-    forward!(net.losses(images, labels))
+fn pass(net: &Network, Batch { inputs, labels }: &Batch) -> gradwright::Pass {
+    forward!(net.losses(inputs, labels))
 }
 
 fn diverged(cause: &dyn std::fmt::Display) -> Failure {

@@ -109,16 +109,19 @@ fn combine(
             param: jacobian.index().name(slot).to_owned(),
         });
     }
-    let terms_of = |slot| {
-        let is_head = jacobian.is_shared(slot) != Some(true);
-        let weight = |loss: usize| if is_head { 1.0 } else { weights[loss] };
-        gradients(jacobian, slot).map(|(loss, g)| (weight(loss), g.clone())).collect()
-    };
-    let mut sums: Vec<Vec<Term>> = jacobian.index().slots().map(terms_of).collect();
     let is_ordinary = weights.iter().enumerate().all(|(loss, weight)| {
         let size = weight.abs();
         size == 0.0 || ORDINARY.contains(&size) && size * gramian.norm(loss) < ORDINARY.end
     });
+    let terms_of = |slot| {
+        let is_head = jacobian.is_shared(slot) != Some(true);
+        if let Some(sum) = (is_ordinary && !is_head).then(|| jacobian.sum_from_factors(slot, weights)).flatten() {
+            return vec![(1.0, sum)];
+        }
+        let weight = |loss: usize| if is_head { 1.0 } else { weights[loss] };
+        gradients(jacobian, slot).map(|(loss, g)| (weight(loss), g.clone())).collect()
+    };
+    let mut sums: Vec<Vec<Term>> = jacobian.index().slots().map(terms_of).collect();
     for (slot, terms) in sums.iter_mut().enumerate().filter(|(_, t)| !is_ordinary && !t.is_empty())
     {
         let sum = sum_in_f64(terms);

@@ -38,5 +38,6 @@ pub mod internal {
     pub use crate::ops::reduce::sum_to;
     pub use crate::random::{RandomState, with_generator};
     pub use crate::shape::{Dims, resolve_axes, resolve_axis};
+    pub use crate::tensor::is_same_view;
     pub use crate::tag::{Origin, ParamTag, Samples, Tag, Value, derive_from, set_tag, tag};
 }

@@ -174,3 +174,8 @@ impl Tensor {
         );
     }
 }
+
+/// Whether two tensors are the very same elements, and so equal without a look at them.
+pub fn is_same_view(a: &Tensor, b: &Tensor) -> bool {
+    Arc::ptr_eq(&a.storage, &b.storage) && a.layout == b.layout
+}

@@ -1,6 +1,7 @@
 //! Several losses: the aggregators, `aggregate`, and the Jacobian's rows.
 
 mod aggregate;
+mod factors;
 mod methods;
 mod properties;
 mod rows;

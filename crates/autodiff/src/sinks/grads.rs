@@ -6,6 +6,7 @@ use std::sync::Arc;
 use gradwright_tensor::Tensor;
 use gradwright_tensor::internal::scale_in_place;
 
+use super::held::Held;
 use super::{Collect, LaneKind, PassInfo, Sink, as_gradient};
 use crate::model::index::ParamIndex;
 use crate::runtime::factored::Factored;
@@ -44,7 +45,7 @@ impl fmt::Debug for Shard {
 /// One parameter's gradient. Each has its own count, because a step may clear only some.
 #[derive(Clone, Debug)]
 struct Entry {
-    grad: Option<Tensor>,
+    grad: Option<Held>,
     /// The samples that `grad` is the mean over, once `batch` has been called.
     count: Option<usize>,
     /// The factor for the passes of the open micro-batch.
@@ -89,19 +90,18 @@ impl Grads {
     /// The gradient of the parameter with this name. Panics, naming the nearest, if there is none.
     #[track_caller]
     pub fn get(&self, name: &str) -> Option<&Tensor> {
-        self.entries[self.index.slot_named(name)].grad.as_ref()
+        self.slot(self.index.slot_named(name))
     }
 
     /// The gradient of a parameter.
     #[track_caller]
     pub fn of(&self, param: &Param) -> Option<&Tensor> {
-        self.entries[self.slot_of("Grads::of", param)].grad.as_ref()
+        self.slot(self.slot_of("Grads::of", param))
     }
 
     /// The gradients that are present, in declaration order.
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
-        let entries = self.entries.iter().enumerate();
-        entries.filter_map(|(slot, entry)| Some((self.index.name(slot), entry.grad.as_ref()?)))
+        self.index.slots().filter_map(|slot| Some((self.index.name(slot), self.slot(slot)?)))
     }
 
     /// Replaces one gradient.
@@ -118,7 +118,7 @@ impl Grads {
         mut edit: impl FnMut(&str, &Tensor) -> Tensor,
     ) {
         for slot in self.index.slots_of("Grads::update", part) {
-            if let Some(grad) = &self.entries[slot].grad {
+            if let Some(grad) = self.slot(slot) {
                 let edited = edit(self.index.name(slot), grad);
                 self.set_unclipped(slot, edited);
             }
@@ -139,7 +139,7 @@ impl Grads {
             "step: these gradients are one rank's shard. Step with the `Sharded` optimizer"
         );
         self.stepped = true;
-        std::mem::take(&mut self.entries[slot]).grad
+        std::mem::take(&mut self.entries[slot]).grad.map(Held::into_tensor)
     }
 
     /// Drops every gradient and sample count, without a step.
@@ -172,7 +172,7 @@ impl Grads {
             entry.count_is_stale |= stepped && before > 0 && entry.grad.is_none();
             let total = before + count;
             if let Some(grad) = entry.grad.as_mut().filter(|_| count > 0) {
-                scale_in_place(grad, before as f64 / total as f64);
+                scale_in_place(grad.tensor_mut(), before as f64 / total as f64);
             }
             entry.count = Some(total);
             entry.batch_size = Some(count);
@@ -191,7 +191,7 @@ impl Grads {
         for entry in &mut self.entries {
             entry.grad.take_if(|_| count == 0);
             if let Some(grad) = &mut entry.grad {
-                scale_in_place(grad, 1.0 / count as f64);
+                scale_in_place(grad.tensor_mut(), 1.0 / count as f64);
             }
             entry.count = Some(count);
         }
@@ -202,6 +202,31 @@ impl Grads {
         let bound = self.entries[slot].clip_bound;
         self.add(slot, 0, grad);
         self.entries[slot].clip_bound = bound.map(|bound| bound.max(max_norm));
+    }
+
+    /// Adds a gradient, but does not multiply it out yet if it is the first and that may pay.
+    pub(super) fn add_deferring(&mut self, slot: usize, grad: Factored) {
+        let entry = self.entry_to_add_to(slot);
+        entry.grad = Some(match entry.grad.take() {
+            None => Held::deferring(grad, entry.weight),
+            earlier => Held::sum(earlier, grad, entry.weight),
+        });
+    }
+
+    pub(super) fn held(&self, slot: usize) -> Option<&Held> {
+        self.entries[slot].grad.as_ref()
+    }
+
+    fn entry_to_add_to(&mut self, slot: usize) -> &mut Entry {
+        let entry = &mut self.entries[slot];
+        assert!(
+            !entry.count_is_stale,
+            "backward: `{}` would be averaged over micro-batches that served the step of another \
+             part of the model. Give each part that steps on its own a `Grads` of its own",
+            self.index.name(slot)
+        );
+        entry.clip_bound = None;
+        entry
     }
 
     pub(super) fn note_local_change(&mut self) {
@@ -225,11 +250,11 @@ impl Grads {
 #[doc(hidden)]
 impl Grads {
     pub fn slot(&self, slot: usize) -> Option<&Tensor> {
-        self.entries[slot].grad.as_ref()
+        self.held(slot).map(Held::tensor)
     }
 
     pub fn slot_mut(&mut self, slot: usize) -> Option<&mut Tensor> {
-        self.entries[slot].grad.as_mut()
+        self.entries[slot].grad.as_mut().map(Held::tensor_mut)
     }
 
     #[track_caller]
@@ -243,7 +268,7 @@ impl Grads {
             );
             assert!(grad.dtype().is_float(), "the gradient of `{name}` cannot be {}", grad.dtype());
         }
-        self.entries[slot].grad = grad.map(as_gradient);
+        self.entries[slot].grad = grad.map(as_gradient).map(Held::Whole);
     }
 
     /// Like `set_slot`, for values that no clipping has bounded.
@@ -332,15 +357,7 @@ impl Collect for Grads {
     }
 
     fn add(&mut self, slot: usize, _: usize, grad: Factored) {
-        let entry = &mut self.entries[slot];
-        assert!(
-            !entry.count_is_stale,
-            "backward: `{}` would be averaged over micro-batches that served the step of another \
-             part of the model. Give each part that steps on its own a `Grads` of its own",
-            self.index.name(slot)
-        );
-        entry.clip_bound = None;
-        grad.add_to(&mut entry.grad, entry.weight);
-        entry.grad = entry.grad.take().map(as_gradient);
+        let entry = self.entry_to_add_to(slot);
+        entry.grad = Some(Held::sum(entry.grad.take(), grad, entry.weight));
     }
 }

@@ -3,6 +3,7 @@
 use gradwright_tensor::internal::gram::gram;
 use gradwright_tensor::{DType, Tensor, cat};
 
+use super::held::{Family, Held};
 use super::{Collect, LaneKind, PassInfo, Sink, as_gradient};
 use crate::model::index::ParamIndex;
 use crate::runtime::factored::Factored;
@@ -10,8 +11,9 @@ use crate::{Grads, Params};
 
 /// One gradient for each loss, from one sweep that visits each op once.
 ///
-/// A head runs only its own loss. A shared layer runs all that reach it as one stacked product, so
-/// its arithmetic is still that of one backward pass for each loss.
+/// A head runs only its own loss. A shared layer runs all that reach it as one stacked product. The
+/// gradients of a wide linear layer stay as thin factors until they are read, and aggregating does
+/// not read them.
 #[derive(Clone, Debug)]
 pub struct Jacobian {
     rows: Vec<Grads>,
@@ -44,8 +46,9 @@ impl Jacobian {
         if let Some(shared) = &self.shared {
             return Some(shared[slot]);
         }
-        match self.rows.iter().filter(|row| row.slot(slot).is_some()).count() {
-            1 if self.rows.iter().any(|row| row.iter().next().is_none()) => None,
+        let is_empty = |row: &Grads| self.index().slots().all(|slot| row.held(slot).is_none());
+        match self.held(slot).count() {
+            1 if self.rows.iter().any(is_empty) => None,
             losses => Some(losses > 1 || losses == self.losses()),
         }
     }
@@ -120,14 +123,27 @@ impl Jacobian {
         let size = self.losses();
         let mut total = vec![0.0; size * size];
         for slot in slots {
-            let present =
-                self.rows.iter().enumerate().filter_map(|(k, row)| Some((k, row.slot(slot)?)));
-            let (losses, grads): (Vec<usize>, Vec<&Tensor>) = present.unzip();
-            for (at, product) in gram(&grads).into_iter().enumerate() {
+            let (losses, grads): (Vec<usize>, Vec<&Held>) = self.held(slot).unzip();
+            let products = Family::of(&grads).and_then(|family| family.gram()).unwrap_or_else(|| {
+                gram(&grads.iter().map(|grad| grad.tensor()).collect::<Vec<_>>())
+            });
+            for (at, product) in products.into_iter().enumerate() {
                 total[losses[at / losses.len()] * size + losses[at % losses.len()]] += product;
             }
         }
         as_gradient(Tensor::from_vec(total, [size, size]))
+    }
+
+    /// A slot's gradients, each times its loss's weight and summed, if their factors can give that.
+    #[doc(hidden)]
+    pub fn sum_from_factors(&self, slot: usize, weights: &[f64]) -> Option<Tensor> {
+        let (losses, grads): (Vec<usize>, Vec<&Held>) = self.held(slot).unzip();
+        Family::of(&grads)?.weighted_sum(losses.iter().map(|&loss| weights[loss]))
+    }
+
+    /// The losses that reach a slot, with their gradients.
+    fn held(&self, slot: usize) -> impl Iterator<Item = (usize, &Held)> {
+        self.rows.iter().enumerate().filter_map(move |(loss, row)| Some((loss, row.held(slot)?)))
     }
 
     #[track_caller]
@@ -163,7 +179,7 @@ impl Collect for Jacobian {
     }
 
     fn add(&mut self, slot: usize, lane: usize, grad: Factored) {
-        self.rows[lane].add(slot, 0, grad);
+        self.rows[lane].add_deferring(slot, grad);
     }
 
     fn accumulated(&mut self, slot: usize, lane: usize) -> Option<&mut Tensor> {

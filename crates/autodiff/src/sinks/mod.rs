@@ -1,6 +1,7 @@
 //! Where gradients go. One generated backward serves every sink.
 
 pub(crate) mod grads;
+mod held;
 pub(crate) mod jacobian;
 pub(crate) mod per_sample;
 mod shares;

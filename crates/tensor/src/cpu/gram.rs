@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use super::copy::packed_as;
+use super::matmul::linear;
 use super::simd::vectorized;
 use super::threads::{run_tasks, task_count};
 use crate::dtype::{Raw, with_float};
@@ -13,6 +14,10 @@ const BLOCK: usize = 512;
 const LANES: usize = 32;
 /// Squared norms in this range lost nothing to the limits of `f32`.
 const SAFE_IN_F32: Range<f64> = 1e-20..1e30;
+/// The same for factors, whose squares are multiplied.
+const SAFE_FACTOR: Range<f64> = 1e-14..1e14;
+/// Rows whose sum keeps less than this share of their squares leave too much rounding.
+const LEAST_UNCANCELLED: f64 = 1.0 / 16.0;
 
 /// The inner product of each pair of float tensors of one shape, as a row-major square.
 pub fn gram(tensors: &[&Tensor]) -> Vec<f64> {
@@ -20,16 +25,53 @@ pub fn gram(tensors: &[&Tensor]) -> Vec<f64> {
     assert!(tensors.iter().all(|x| x.numel() == tensors[0].numel()));
     let packed = |dtype| tensors.iter().map(|x| packed_as(x, dtype)).collect::<Vec<_>>();
     if tensors.iter().all(|x| x.dtype() == DType::F32) {
-        let products = products(&packed(DType::F32));
+        let packed = packed(DType::F32);
+        let products = products(&packed, &packed);
         if (0..count).all(|i| SAFE_IN_F32.contains(&products[i * count + i])) {
             return products;
         }
     }
-    products(&packed(DType::F64))
+    let packed = packed(DType::F64);
+    products(&packed, &packed)
 }
 
-fn products(packed: &[Tensor]) -> Vec<f64> {
-    let (count, Some(first)) = (packed.len(), packed.first()) else { return Vec::new() };
+/// The [`gram`] of the matrices `own[k]ᵀ · common` without forming them, as `⟨own[k], common ·
+/// commonᵀ · own[l]⟩`. `None` if that would be less exact. The leading axes count as rows.
+pub fn gram_of_outers(own: &[&Tensor], common: &Tensor) -> Option<Vec<f64>> {
+    let rows: usize = common.shape()[..common.rank() - 1].iter().product();
+    let matrix = |x: &Tensor| packed_as(x, x.dtype()).reshape([rows, x.size(-1)]);
+    let (common, own): (Tensor, Vec<Tensor>) = (matrix(common), own.iter().map(|x| matrix(x)).collect());
+    let overlaps = linear(&common, &common, None);
+    let mixed: Vec<Tensor> = own.iter().map(|x| linear(&overlaps, &x.transpose(0, 1), None)).collect();
+    let products = products(&own, &mixed);
+
+    let common_squares = row_squares(&common);
+    let is_safe = |squares: &[f64]| SAFE_FACTOR.contains(&squares.iter().sum());
+    let is_exact = |(k, own): (usize, &Tensor)| {
+        let squares = row_squares(own);
+        let uncancelled: f64 = squares.iter().zip(&common_squares).map(|(a, b)| a * b).sum();
+        let square = products[k * mixed.len() + k];
+        is_safe(&squares) && SAFE_IN_F32.contains(&square) && square >= LEAST_UNCANCELLED * uncancelled
+    };
+    (is_safe(&common_squares) && own.iter().enumerate().all(is_exact)).then_some(products)
+}
+
+/// The squared norm of each row of a packed matrix.
+fn row_squares(x: &Tensor) -> Vec<f64> {
+    with_float!(x.dtype(), T => vectorized(#[inline(always)] || {
+        let mut squares = Vec::with_capacity(x.size(0));
+        for row in x.data::<T>()[..x.numel()].chunks(x.size(1).max(1)) {
+            let mut total = [0.0; LANES];
+            add_products(row, row, &mut total);
+            squares.push(total.iter().sum());
+        }
+        squares
+    }))
+}
+
+/// The inner product of each `left` with each `right`, which must be a symmetric square.
+fn products(left: &[Tensor], right: &[Tensor]) -> Vec<f64> {
+    let (count, Some(first)) = (left.len(), left.first()) else { return Vec::new() };
     let length = first.numel();
     let tasks = task_count(length * count);
     let share = length.div_ceil(tasks);
@@ -37,8 +79,9 @@ fn products(packed: &[Tensor]) -> Vec<f64> {
     run_tasks(parts.iter_mut().enumerate(), |(task, part)| {
         let range = length.min(task * share)..length.min((task + 1) * share);
         with_float!(first.dtype(), T => {
-            let rows: Vec<&[T]> = packed.iter().map(|x| &x.data()[range.clone()]).collect();
-            vectorized(#[inline(always)] || add_lower_triangle(&rows, part));
+            let [left, right]: [Vec<&[T]>; 2] =
+                [left, right].map(|side| side.iter().map(|x| &x.data()[range.clone()]).collect());
+            vectorized(#[inline(always)] || add_lower_triangle(&left, &right, part));
         });
     });
     let entry = |at: usize| {
@@ -54,14 +97,14 @@ impl Float for f64 {}
 
 /// Short runs are summed in the tensors' own precision, and the runs in `f64`.
 #[inline(always)]
-fn add_lower_triangle<T: Float>(rows: &[&[T]], products: &mut [f64]) {
+fn add_lower_triangle<T: Float>(rows: &[&[T]], others: &[&[T]], products: &mut [f64]) {
     let length = rows[0].len();
     let mut totals = vec![[0.0; LANES]; rows.len() * (rows.len() + 1) / 2];
     for start in (0..length).step_by(BLOCK) {
         let block = start..length.min(start + BLOCK);
         let mut totals = totals.iter_mut();
         for i in 0..rows.len() {
-            for (other, total) in rows[..=i].iter().zip(&mut totals) {
+            for (other, total) in others[..=i].iter().zip(&mut totals) {
                 add_products(&rows[i][block.clone()], &other[block.clone()], total);
             }
         }

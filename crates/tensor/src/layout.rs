@@ -10,6 +10,7 @@ pub(crate) struct Layout {
 }
 
 impl Layout {
+    #[inline]
     pub fn row_major(shape: &[usize]) -> Self {
         let mut strides = Dims::from_slice(shape);
         let mut stride = 1usize;
@@ -22,10 +23,12 @@ impl Layout {
         Self { shape: Dims::from_slice(shape), strides, offset: 0 }
     }
 
+    #[inline]
     pub fn numel(&self) -> usize {
         self.shape.iter().product()
     }
 
+    #[inline]
     pub fn is_row_major(&self) -> bool {
         let mut expected = 1;
         self.shape.iter().zip(&self.strides).rev().all(|(&size, &stride)| {
@@ -36,6 +39,7 @@ impl Layout {
     }
 
     /// Whether several positions share one element, as after a broadcast.
+    #[inline]
     pub fn repeats_elements(&self) -> bool {
         self.shape.iter().zip(&self.strides).any(|(&size, &stride)| size > 1 && stride == 0)
     }
@@ -80,7 +84,7 @@ impl Layout {
         let mut old = self.shape.iter().zip(&self.strides).rev().filter(|(size, _)| **size > 1);
         // What is left of the evenly spaced run that the new axes are being cut from.
         let (mut left, mut stride) = (1, 1);
-        for (&size, slot) in shape.iter().zip(&mut layout.strides).rev() {
+        for (&size, slot) in shape.iter().zip(layout.strides.iter_mut()).rev() {
             while left % size != 0 {
                 let (&next_size, &next_stride) = old.next()?;
                 if left == 1 {

@@ -8,6 +8,7 @@
 //!   storage, only `cpu` may use `unsafe`, and its entry points are not generic.
 
 mod cpu;
+mod dims;
 mod display;
 mod dtype;
 mod layout;

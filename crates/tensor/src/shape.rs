@@ -2,8 +2,7 @@
 
 use smallvec::SmallVec;
 
-/// Sizes or strides, one for each axis.
-pub type Dims = SmallVec<[usize; 5]>;
+pub use crate::dims::Dims;
 
 mod sealed {
     pub trait Sealed {}
@@ -154,7 +153,7 @@ pub(crate) fn resolve_new_axis(op: &str, axis: impl Axis, shape: &[usize]) -> us
 /// The positions of `axes` in `shape`, in the order given.
 #[track_caller]
 pub fn resolve_axes(op: &str, axes: impl Axes, shape: &[usize]) -> Dims {
-    let mut resolved = Dims::new();
+    let mut resolved = Dims::default();
     for axis in axes.listed(shape.len()) {
         let axis = resolve_axis(op, axis, shape);
         assert!(!resolved.contains(&axis), "{op}: axis {axis} of shape {shape:?} is given twice");

@@ -69,11 +69,13 @@ pub enum Samples {
 }
 
 /// The tag of `tensor`.
+#[inline]
 pub fn tag(tensor: &Tensor) -> Tag {
     tensor.tag
 }
 
 /// Replaces the tag of `tensor`.
+#[inline]
 pub fn set_tag(tensor: &mut Tensor, tag: Tag) {
     tensor.tag = tag;
 }

@@ -27,11 +27,13 @@ impl Tensor {
     }
 
     /// The same storage seen through another layout, as a constant.
+    #[inline]
     pub(crate) fn view(&self, layout: Layout) -> Self {
         Self { storage: self.storage.clone(), layout, tag: Tag::default() }
     }
 
     /// The storage from this tensor's first element on.
+    #[inline]
     pub(crate) fn data<T: Raw>(&self) -> &[T] {
         &self.storage.slice()[self.layout.offset..]
     }
@@ -49,6 +51,7 @@ impl Tensor {
     }
 
     /// Like [`Self::data`], on a new tensor or after [`Self::make_writable`].
+    #[inline]
     pub(crate) fn data_mut<T: Raw>(&mut self) -> &mut [T] {
         let storage = Arc::get_mut(&mut self.storage).expect("a written tensor owns its storage");
         &mut storage.slice_mut()[self.layout.offset..]
@@ -104,6 +107,7 @@ impl Tensor {
     }
 
     /// The size of each axis.
+    #[inline]
     pub fn shape(&self) -> &[usize] {
         &self.layout.shape
     }
@@ -115,16 +119,19 @@ impl Tensor {
     }
 
     /// The number of axes.
+    #[inline]
     pub fn rank(&self) -> usize {
         self.layout.shape.len()
     }
 
     /// The number of elements.
+    #[inline]
     pub fn numel(&self) -> usize {
         self.layout.numel()
     }
 
     /// The type of the elements.
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.storage.dtype()
     }

@@ -73,7 +73,8 @@ fn give_batched(a: Option<&Tensor>, b: Option<&Tensor>, to: &mut Inputs<'_, '_>)
         let mut shape = Dims::from_slice(shape);
         shape.extend(right.then_some(1));
         if left {
-            shape.insert(shape.len() - 1, 1);
+            let last = shape.len() - 1;
+            shape.insert(last, 1);
         }
         shape
     };

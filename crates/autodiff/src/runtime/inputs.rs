@@ -36,7 +36,19 @@ impl<'a> Inputs<'a, '_> {
 
     /// `map` returns a tensor of the input's shape.
     pub fn give(&mut self, input: usize, map: impl Fn(&Tensor) -> Tensor) {
-        self.give_factored(input, &|grad| (map(grad), Form::Whole));
+        self.give_whole(input, &map);
+    }
+
+    fn give_whole(&mut self, input: usize, map: &dyn Fn(&Tensor) -> Tensor) {
+        if self.sample_lanes(input).is_some() {
+            return self.give_factored(input, &|grad| (map(grad), Form::Whole));
+        }
+        for at in 0..self.lanes.len() {
+            let lane = self.lanes[at].0;
+            if self.wants(input, lane) {
+                self.deliver_whole(input, lane, map(&self.lanes[at].1));
+            }
+        }
     }
 
     /// `map` returns a tensor laid out like the output, from which the input was broadcast.
@@ -55,7 +67,7 @@ impl<'a> Inputs<'a, '_> {
         let (stacked, rows) = (map(&cat(&grads, 0)), self.shape(input)[0]);
         for at in 0..self.lanes.len() {
             let share = stacked.narrow(0, at * rows, rows);
-            self.deliver(input, self.lanes[at].0, Factored::whole(share));
+            self.deliver_whole(input, self.lanes[at].0, share);
         }
     }
 
@@ -72,7 +84,7 @@ impl<'a> Inputs<'a, '_> {
             let lane = self.lanes[at].0;
             for (input, grad) in map(&self.lanes[at].1).into_iter().enumerate() {
                 if self.sample_lanes(input).is_none() && self.wants(input, lane) {
-                    self.deliver(input, lane, Factored::whole(whole(grad)));
+                    self.deliver_whole(input, lane, whole(grad));
                 }
             }
         }
@@ -155,22 +167,27 @@ impl<'a> Inputs<'a, '_> {
     }
 
     fn deliver(&mut self, input: usize, lane: usize, grad: Factored) {
-        let edge = &self.edges[input];
-        if let Form::Whole = grad.form {
-            let (given, needed) = (grad.grad.shape(), &edge.shape[..]);
-            assert!(
-                given == needed,
-                "{} at {}: its rule gave input {input} a gradient of shape {given:?}, not {needed:?}",
-                self.info.name,
-                self.info.value.made_at
-            );
+        match (&grad.form, self.edges[input].source) {
+            (Form::Whole, _) => self.deliver_whole(input, lane, grad.grad),
+            (_, Source::Param { id, .. }) => self.sweep.add(id, lane, grad),
+            _ => self.deliver_whole(input, lane, grad.into_tensor()),
         }
-        self.sweep.visit_gradient(&grad);
-        match edge.source {
+    }
+
+    fn deliver_whole(&mut self, input: usize, lane: usize, grad: Tensor) {
+        let (given, needed) = (grad.shape(), self.shape(input));
+        assert!(
+            given.iter().eq(needed),
+            "{} at {}: its rule gave input {input} a gradient of shape {given:?}, not {needed:?}",
+            self.info.name,
+            self.info.value.made_at
+        );
+        match self.edges[input].source {
             Source::Constant => {}
-            Source::Param { id, .. } => self.sweep.add(id, lane, grad),
+            Source::Param { id, .. } => self.sweep.add(id, lane, Factored::whole(grad)),
             Source::Activation(value) => {
-                self.d_inputs[input] += Cotangent::of(value, vec![(lane, grad.into_tensor())]);
+                self.sweep.visit_gradient(|| Factored::whole(grad.clone()));
+                self.d_inputs[input] += Cotangent::of(value, vec![(lane, grad)]);
             }
         }
     }

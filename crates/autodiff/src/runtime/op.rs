@@ -48,9 +48,12 @@ pub(crate) struct Edge {
 /// Gives the inputs their gradients, from what the op saved.
 pub(crate) type Rule<S> = fn(&S, &mut Inputs<'_, '_>);
 
-/// The pullback of one op, which saved an `S`.
+/// The pullback of one op, which saved an `S`. Boxed, because it is large and moved often.
 #[derive(Clone)]
-pub struct Op<S> {
+pub struct Op<S>(Box<Saved<S>>);
+
+#[derive(Clone)]
+struct Saved<S> {
     head: Head,
     rule: Option<(S, Rule<S>)>,
 }
@@ -76,7 +79,7 @@ pub(crate) fn record<S>(
 ) -> (Tensor, Op<S>) {
     let differentiable = output.dtype().is_float();
     let (head, saving) = Head::new(name, arguments, &mut output, samples, differentiable);
-    (output, Op { head, rule: saving.then_some((saved, rule)) })
+    (output, Op(Box::new(Saved { head, rule: saving.then_some((saved, rule)) })))
 }
 
 /// Claims `output` as the result of an op that passes no gradient: `detach`, or a discrete op.
@@ -88,7 +91,7 @@ pub(crate) fn record_cut(
     samples: SampleRule<'_>,
 ) -> (Tensor, Op<()>) {
     let (head, _) = Head::new(name, arguments, &mut output, samples, false);
-    (output, Op { head, rule: None })
+    (output, Op(Box::new(Saved { head, rule: None })))
 }
 
 impl Head {
@@ -148,7 +151,7 @@ impl Head {
     }
 
     fn run(
-        self,
+        &self,
         d_out: Cotangent,
         sweep: &mut Sweep<'_>,
         d_inputs: &mut [Cotangent],
@@ -193,14 +196,14 @@ fn source_of(x: &Tensor, pass: u64) -> Result<Source, String> {
 
 impl<S> Op<S> {
     pub(crate) fn info(&self) -> &OpInfo {
-        &self.head.info
+        &self.0.head.info
     }
 }
 
 impl<S: Clone + Send + 'static> Pullback for Op<S> {
     fn back(self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
-        self.head.run(d_out, sweep, d_inputs, &|inputs| {
-            let (saved, rule) = self.rule.as_ref().expect("an op with a gradient has saved");
+        self.0.head.run(d_out, sweep, d_inputs, &|inputs| {
+            let (saved, rule) = self.0.rule.as_ref().expect("an op with a gradient has saved");
             rule(saved, inputs);
         });
     }
@@ -212,7 +215,7 @@ pub struct Listed<S, const AT: usize>(pub(crate) Op<S>);
 
 impl<S: Clone + Send + 'static, const AT: usize> Pullback for Listed<S, AT> {
     fn back(self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
-        let mut d_items: Vec<_> = self.0.head.edges.iter().map(|_| Cotangent::default()).collect();
+        let mut d_items: Vec<_> = self.0.0.head.edges.iter().map(|_| Cotangent::default()).collect();
         self.0.back(d_out, sweep, &mut d_items);
         for (position, d_item) in d_items.into_iter().enumerate() {
             d_inputs[AT][position] += d_item;

@@ -92,11 +92,12 @@ impl<'a> Sweep<'a> {
     }
 
     pub(crate) fn add(&mut self, id: u64, lane: usize, grad: Factored) {
+        self.visit(Event::Gradient(&grad));
         self.sink.add(self.wanted_slot(id), lane, grad);
     }
 
     pub(crate) fn add_samples(&mut self, id: u64, grad: Factored, axis: usize) {
-        self.visit_gradient(&grad);
+        self.visit(Event::Gradient(&grad));
         self.sink.add_samples(self.wanted_slot(id), grad, axis);
     }
 
@@ -120,6 +121,7 @@ impl<'a> Sweep<'a> {
         self.sink.tap(name, lane, grad);
     }
 
+    #[inline]
     pub(crate) fn visit(&mut self, event: Event<'_>) {
         if self.observed {
             self.sink.observe(event);
@@ -133,7 +135,9 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    pub(crate) fn visit_gradient(&mut self, grad: &Factored) {
-        self.visit(Event::Gradient(grad));
+    pub(crate) fn visit_gradient(&mut self, grad: impl FnOnce() -> Factored) {
+        if self.observed {
+            self.sink.observe(Event::Gradient(&grad()));
+        }
     }
 }

@@ -36,8 +36,7 @@ impl Mse {
     #[track_caller]
     pub fn loss(&self, prediction: &Tensor, target: &Tensor) -> Tensor {
         expect_alike("mse", prediction, target);
-        let error = prediction - target;
-        reduce(&error * &error, self.reduction)
+        reduce((prediction - target).pow(2), self.reduction)
     }
 }
 

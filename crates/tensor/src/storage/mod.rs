@@ -16,6 +16,7 @@ pub(crate) struct Storage {
 }
 
 impl Storage {
+    #[inline]
     pub fn new(dtype: DType, len: usize) -> Self {
         let bytes = len.checked_mul(dtype.bytes()).expect("a tensor's size overflows");
         let buffer = Buffer::new(bytes.div_ceil(8) + CACHE_LINE_WORDS);
@@ -23,15 +24,18 @@ impl Storage {
         Self { buffer, start, bytes, dtype }
     }
 
+    #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
     }
 
+    #[inline]
     pub fn slice<T: Raw>(&self) -> &[T] {
         assert_eq!(T::DTYPE, self.dtype);
         &bytemuck::cast_slice(&self.buffer.words[self.start..])[..self.bytes / size_of::<T>()]
     }
 
+    #[inline]
     pub fn slice_mut<T: Raw>(&mut self) -> &mut [T] {
         assert_eq!(T::DTYPE, self.dtype);
         &mut bytemuck::cast_slice_mut(&mut self.buffer.words[self.start..])

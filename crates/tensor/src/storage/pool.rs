@@ -1,8 +1,9 @@
 //! The per-thread pool that recycles buffers, so that a steady-state step takes no page faults.
 //!
 //! Three rules bound it. It keeps idle buffers only while it holds, in all, less than 1.5 times the
-//! most that was ever asked for at once, plus [`SLACK_BYTES`]. A buffer that stays idle for long is freed. And a buffer
-//! dropped on another thread goes back to its own pool, so a consumer does not hoard a producer's.
+//! most that was ever asked for at once, plus [`SLACK_BYTES`]. A buffer that stays idle for long is
+//! freed. And a buffer dropped on another thread goes back to its own pool, so a consumer does not
+//! hoard a producer's.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -77,7 +78,9 @@ impl Drop for Buffer {
     fn drop(&mut self) {
         let words = std::mem::take(&mut self.words);
         self.lender.asked.fetch_sub(self.asked, Relaxed);
-        self.lender.excess.fetch_sub(8 * words.len() - self.asked, Relaxed);
+        if 8 * words.len() > self.asked {
+            self.lender.excess.fetch_sub(8 * words.len() - self.asked, Relaxed);
+        }
         let _ = POOL.try_with(|pool| {
             let mut pool = pool.borrow_mut();
             if Arc::ptr_eq(&pool.lender, &self.lender) {
@@ -150,7 +153,9 @@ impl Pool {
                 vec![0; size]
             })
         });
-        self.lender.excess.fetch_add(8 * words.len() - asked, Relaxed);
+        if words.len() > size {
+            self.lender.excess.fetch_add(8 * words.len() - asked, Relaxed);
+        }
         Buffer { words, asked, lender: self.lender.clone() }
     }
 

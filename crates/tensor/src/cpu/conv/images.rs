@@ -19,7 +19,8 @@ pub(super) fn dimensions(x: &Tensor) -> ([usize; 4], [usize; 4]) {
 pub(super) fn as_images(x: &Tensor) -> Tensor {
     let mut layout = x.layout.clone();
     if x.rank() == 3 {
-        layout.strides.insert(2, layout.shape[2] * layout.strides[2]);
+        let stride = layout.shape[2] * layout.strides[2];
+        layout.strides.insert(2, stride);
         layout.shape.insert(2, 1);
     }
     x.view(layout)

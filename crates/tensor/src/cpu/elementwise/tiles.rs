@@ -113,7 +113,8 @@ fn drive<T: Raw, O: Raw, const N: usize>(
     }
     let share = count.div_ceil(task_count(count * cost as usize)).next_multiple_of(64);
     let to = &out.layout;
-    if inputs.iter().all(|x| x.layout.shape == to.shape && x.layout.strides == to.strides) {
+    let lies_alike = |x: &&Tensor| x.layout.shape == to.shape && x.layout.strides == to.strides;
+    if count == 1 || inputs.iter().all(lies_alike) {
         let inputs = inputs.map(Tensor::data::<T>);
         let parts = out.data_mut()[..count].chunks_mut(share).enumerate();
         return run_tasks(parts, |(task, out)| kernel(out, inputs.map(|x| &x[task * share..])));

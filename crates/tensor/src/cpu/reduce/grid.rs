@@ -46,8 +46,8 @@ impl Grid {
             |rows, _| {
                 let batches = self.batches_of(&rows);
                 let mut totals = vec![[0.0; K]; batches.len() * columns];
-                let mut partial = vec![T::ZERO; K * width];
-                let mut tiled = vec![T::ZERO; width];
+                let mut scratch = vec![T::ZERO; (K + 1) * width];
+                let (partial, tiled) = scratch.split_at_mut(K * width);
                 for (batch, totals) in batches.clone().zip(totals.chunks_exact_mut(columns)) {
                     let span = self.span(batch, &rows);
                     let (a, b) = (&a[span.clone()], &b[span]);
@@ -57,13 +57,13 @@ impl Grid {
                         continue;
                     }
                     if let Some(centers) = centers {
-                        tile(row(centers, batch, columns), &mut tiled);
+                        tile(row(centers, batch, columns), tiled);
                     }
                     for (a, b) in a.chunks(SHORT_SUM * width).zip(b.chunks(SHORT_SUM * width)) {
                         for (a, b) in a.chunks(width).zip(b.chunks(width)) {
-                            add_strip(&mut partial, [a, b, &tiled], &terms);
+                            add_strip(partial, [a, b, tiled], &terms);
                         }
-                        flush(&mut partial, totals);
+                        flush(partial, totals);
                     }
                 }
                 (batches.start * columns, totals)

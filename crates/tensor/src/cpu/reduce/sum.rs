@@ -18,6 +18,13 @@ pub(crate) fn sum_to(x: &Tensor, shape: &[usize]) -> Tensor {
         return filled(shape, 0.0, x.dtype());
     }
     let added = x.rank() - shape.len();
+    let ones = shape.iter().take_while(|&&size| size == 1).count();
+    let (summed, kept) = x.shape().split_at(added + ones);
+    // The sum of a loss, and the gradient of a bias.
+    if x.layout.is_row_major() && kept.iter().eq(&shape[ones..]) {
+        let grid = Grid { batches: 1, rows: summed.iter().product(), columns: kept.iter().product() };
+        return with_float!(x.dtype(), T => sum_columns::<T>(grid, values(x), shape));
+    }
     // A broadcast says nothing about the order that its reader wants.
     let repeats = x.layout.repeats_elements();
     let order = if repeats { (0..x.rank()).collect() } else { memory_order(&x.layout) };

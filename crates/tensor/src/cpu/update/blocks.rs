@@ -131,11 +131,17 @@ pub(super) fn apply_to_block<T: Raw, const N: usize>(
 
 /// [`apply_to_block`] over whole tensors.
 pub(super) fn apply<T: Raw, const N: usize>(
-    targets: [&mut Tensor; N],
+    mut targets: [&mut Tensor; N],
     source: &Tensor,
     rule: impl Fn([T; N], T) -> [T; N] + Copy + Sync,
 ) {
-    for_each_block(targets, source, |mut targets, source| {
-        apply_to_block(&mut targets, source, rule);
-    });
+    let kernel = |mut targets: [&mut [T]; N], source: &[T]| apply_to_block(&mut targets, source, rule);
+    let count = source.numel();
+    // Most parameters are small, and setting up the blocks would cost as much as their update.
+    let is_ready = |x: &mut &mut Tensor| x.layout == source.layout && x.is_writable();
+    if count <= BLOCK && source.layout.is_row_major() && targets.iter_mut().all(is_ready) {
+        let targets = targets.map(|target| &mut target.data_mut()[..count]);
+        return kernel(targets, &source.data()[..count]);
+    }
+    for_each_block(targets, source, kernel);
 }

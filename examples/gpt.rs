@@ -83,9 +83,7 @@ fn generate(gpt: &Gpt, mut ids: Tensor, count: usize, temperature: f64) -> Tenso
     for _ in 0..count {
         let seen = ids.size(1).min(CONTEXT);
         let logits = gpt.forward(&ids.narrow(1, ids.size(1) - seen, seen)).select(1, -1);
-        // With Gumbel noise added, the largest logit is a draw from the softmax.
-        let noise = -(-Tensor::rand(logits.shape()).log()).log();
-        ids = cat(&[ids, (logits / temperature + noise).argmax(Keep(1))], 1);
+        ids = cat(&[ids, (logits / temperature).softmax(1).multinomial(1)], 1);
     }
     ids
 }

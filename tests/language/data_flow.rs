@@ -172,3 +172,26 @@ fn standard_macros_pass_through() {
         a * b * no_grad!(Tensor::ones([3]).to_dtype(DType::F64))
     });
 }
+
+#[graph]
+fn powers(a: &Tensor) -> Vec<Tensor> {
+    (1..4).map(|power| a.pow(power)).collect()
+}
+
+#[graph]
+fn sums(a: &Tensor, b: &Tensor) -> Tensor {
+    let terms = [a * b, a.tanh(), b.mean(..)];
+    let weighted: Tensor = terms.iter().zip([0.5, 2.0, -1.0]).map(|(term, w)| term * w).sum();
+    let of_temporary = powers(b).iter().rev().skip(1).sum::<Tensor>();
+    let none: Tensor = terms.iter().skip(3).sum();
+    let sizes: usize = terms.iter().map(|term| term.numel()).sum();
+    let count = a.gt(-100).to_vec::<f64>().iter().sum::<f64>();
+    let rest = terms.into_iter().skip(1);
+    weighted * of_temporary / sizes + rest.sum::<Tensor>() * count + none.item::<f64>()
+}
+
+#[test]
+fn an_iterators_sum_of_tensors_or_of_numbers() {
+    check!(|a, b, _| sums(a, b));
+    check!(|a, b, c| [a, b, c].into_iter().sum::<Tensor>().tanh());
+}

@@ -26,7 +26,7 @@ pub use detach::Detach;
 pub use gradcheck::{GradcheckError, gradcheck};
 pub use gradwright_macros::{Module, explain, forward, graph, no_grad};
 pub use gradwright_tensor::{
-    Axes, Axis, DType, Element, Keep, Operand, Shape, Tensor, seed, set_threads, threads,
+    Axes, Axis, DType, Element, INFER, Keep, Operand, Shape, Tensor, seed, set_threads, threads,
 };
 pub use model::layer::{DynLayer, Layer};
 pub use model::module::{Module, Params};
@@ -46,9 +46,9 @@ pub use support::outline::Outline;
 pub mod prelude {
     pub use crate::ops::join::*;
     pub use crate::{
-        Attention, Buffer, Convolution, DType, DynLayer, Grads, Jacobian, Keep, Layer, Loss, Mode,
-        Module, Param, Params, PerSample, Pooling, SampleNorms, Tensor, explain, forward, graph,
-        no_grad,
+        Attention, Buffer, Convolution, DType, DynLayer, Grads, INFER, Jacobian, Keep, Layer, Loss,
+        Mode, Module, Param, Params, PerSample, Pooling, SampleNorms, Tensor, explain, forward,
+        graph, no_grad,
     };
 }
 
@@ -72,7 +72,7 @@ pub mod __private {
     pub use crate::runtime::sweep::Sweep;
     pub use crate::runtime::trace::*;
     pub use crate::sinks::{Collect, Event, LaneKind, PassInfo, as_gradient};
-    pub use crate::support::dispatch::{expect_own_twin, expect_unhidden};
+    pub use crate::support::dispatch::{Receiver, expect_own_twin, expect_unhidden};
     pub use crate::support::outline::{Function, Site};
     pub use crate::support::refusals::*;
     pub use crate::support::trail::{Index, Trail};
@@ -84,7 +84,7 @@ pub mod __private {
             Peel as _, Peeled as _, TensorReceiver as _, Unwrapped as _,
         };
         pub use crate::support::refusals::{NoTensor as _, OwnsTensor as _, ReachesTensor as _};
-        pub use crate::support::sequences::SequenceTwins as _;
+        pub use crate::support::sequences::{SequenceTwins as _, TensorTerms as _, Terms as _};
         pub use crate::support::trail::{AnyIndex as _, Position as _};
     }
 }

@@ -22,6 +22,18 @@ use crate::{Objective, Params, Sink};
 ///
 /// It borrows nothing. [`backward`](Self::backward) frees activations as it goes; to run several
 /// backward passes on one forward, clone the pass first, which copies no tensor.
+///
+/// ```
+/// # extern crate gradwright_autodiff as gradwright;
+/// # use gradwright::prelude::*;
+/// let w = Param::new(Tensor::from_vec(vec![1.0f32, 2.0], 2));
+/// let pass = forward!([w.sum(..), (&w * &w).sum(..)]);
+/// assert_eq!(pass.loss(), 3.0 + 5.0);
+///
+/// let mut grads = Grads::new(&w);
+/// pass.weight(0, 10.0).backward(&mut grads);
+/// assert_eq!(grads.of(&w).unwrap().to_vec::<f32>(), [12.0, 14.0]);
+/// ```
 #[derive(Clone)]
 #[must_use = "a pass computes no gradient until `backward` is called"]
 pub struct Pass<A = ()> {
@@ -62,8 +74,12 @@ pub struct Outcome<A = ()> {
 impl<A> Outcome<A> {
     /// The sum of all the values in [`losses`](Self::losses).
     pub fn loss(&self) -> f64 {
-        self.losses.iter().flat_map(Tensor::to_vec::<f64>).sum()
+        total(&self.losses)
     }
+}
+
+fn total(losses: &[Tensor]) -> f64 {
+    losses.iter().flat_map(Tensor::to_vec::<f64>).sum()
 }
 
 /// Ends a `forward!`.
@@ -76,6 +92,11 @@ pub fn finish<O: Objective>(output: O, pullback: impl Pullback, scope: Scope) ->
 }
 
 impl<A> Pass<A> {
+    /// The sum of all the values in [`losses`](Self::losses).
+    pub fn loss(&self) -> f64 {
+        total(self.losses())
+    }
+
     /// Every loss, detached.
     pub fn losses(&self) -> &[Tensor] {
         &self.recorded.losses

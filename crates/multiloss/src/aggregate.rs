@@ -115,7 +115,9 @@ fn combine(
     });
     let terms_of = |slot| {
         let is_head = jacobian.is_shared(slot) != Some(true);
-        if let Some(sum) = (is_ordinary && !is_head).then(|| jacobian.sum_from_factors(slot, weights)).flatten() {
+        if let Some(sum) =
+            (is_ordinary && !is_head).then(|| jacobian.sum_from_factors(slot, weights)).flatten()
+        {
             return vec![(1.0, sum)];
         }
         let weight = |loss: usize| if is_head { 1.0 } else { weights[loss] };

@@ -1,7 +1,7 @@
 //! Why gradients could not be combined.
 
 /// Why the gradients of several losses could not be combined. No gradient has been changed.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum AggregateError {
     /// A gradient holds NaN or an infinity.
@@ -46,4 +46,11 @@ pub enum AggregateError {
         /// The first such parameter.
         param: String,
     },
+}
+
+/// The same line as `Display`, because `unwrap` and a `main` that returns an error print this.
+impl std::fmt::Debug for AggregateError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }

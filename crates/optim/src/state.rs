@@ -31,10 +31,17 @@ pub(crate) struct Memory {
 }
 
 /// Saved state that does not fit the optimizer or the model.
-#[derive(Debug, thiserror::Error)]
+#[derive(thiserror::Error)]
 #[error("the optimizer state does not fit: {}", .problems.join("; "))]
 pub struct StateError {
     problems: Vec<String>,
+}
+
+/// The same line as `Display`, because `unwrap` and a `main` that returns an error print this.
+impl std::fmt::Debug for StateError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 /// The parameter to which a tensor of `named_state` belongs, unless it is the whole optimizer's.

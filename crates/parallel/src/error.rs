@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// A failure of a launch or of a collective. After one, every collective of that world fails.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
     /// The ranks could not be started.
@@ -46,6 +46,13 @@ pub enum Error {
     /// A world was used after its launch had returned.
     #[error("the launch that made this world has ended")]
     Ended,
+}
+
+/// The same line as `Display`, because `unwrap` and a `main` that returns an error print this.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 pub(crate) type Result<T> = std::result::Result<T, Error>;

@@ -1,7 +1,7 @@
 //! Why private training could not be set up.
 
 /// Why private training could not be set up.
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+#[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum PrivacyError {
     /// A setting is out of range.
@@ -30,6 +30,13 @@ pub enum PrivacyError {
     /// The operating system gave no random seed.
     #[error("the operating system gave no random seed: {0}")]
     Entropy(String),
+}
+
+/// The same line as `Display`, because `unwrap` and a `main` that returns an error print this.
+impl std::fmt::Debug for PrivacyError {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
 }
 
 pub(crate) fn require(

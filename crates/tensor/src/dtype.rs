@@ -53,6 +53,8 @@ impl fmt::Display for DType {
 }
 
 /// A Rust type that tensors can hold: `f32`, `f64`, `i64` or `bool`.
+///
+/// `u8`, `i32`, `u32` and `usize` are held as `i64`. A value that does not fit panics.
 pub trait Element: Copy + Send + Sync + 'static + sealed::Stored {
     /// The matching [`DType`].
     const DTYPE: DType;
@@ -63,6 +65,10 @@ pub(crate) mod sealed {
     pub trait Stored {
         type Raw: super::Raw;
         fn to_raw(self) -> Self::Raw;
+        /// Whether `from_raw` keeps the value.
+        fn holds(_raw: Self::Raw) -> bool {
+            true
+        }
         fn from_raw(raw: Self::Raw) -> Self;
     }
 }
@@ -94,6 +100,26 @@ macro_rules! number {
     )*};
 }
 number!(f32: F32, f64: F64, i64: I64);
+
+macro_rules! other_integer {
+    ($($t:ty),*) => {$(
+        impl Element for $t {
+            const DTYPE: DType = DType::I64;
+        }
+        impl sealed::Stored for $t {
+            type Raw = i64;
+            #[track_caller]
+            fn to_raw(self) -> i64 {
+                let fits = self as i128 <= i64::MAX.into();
+                assert!(fits, "from_vec: {self} does not fit i64");
+                self as i64
+            }
+            fn holds(raw: i64) -> bool { Self::try_from(raw).is_ok() }
+            fn from_raw(raw: i64) -> $t { raw as $t }
+        }
+    )*};
+}
+other_integer!(u8, i32, u32, usize);
 
 impl Element for bool {
     const DTYPE: DType = DType::Bool;

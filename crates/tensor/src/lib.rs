@@ -24,7 +24,7 @@ pub use dtype::{DType, Element};
 pub use ops::arithmetic::Operand;
 pub use ops::{attention::*, conv::*, join::*, norm::*};
 pub use random::seed;
-pub use shape::{Axes, Axis, Keep, Shape};
+pub use shape::{Axes, Axis, INFER, Keep, Shape};
 pub use tensor::Tensor;
 
 /// What the other gradwright crates need and users do not. No stability is promised.
@@ -39,6 +39,6 @@ pub mod internal {
     pub use crate::ops::reduce::sum_to;
     pub use crate::random::{RandomState, with_generator};
     pub use crate::shape::{Dims, resolve_axes, resolve_axis};
-    pub use crate::tensor::is_same_view;
     pub use crate::tag::{Origin, ParamTag, Samples, Tag, Value, derive_from, set_tag, tag};
+    pub use crate::tensor::is_same_view;
 }

@@ -77,6 +77,31 @@ impl Tensor {
         with_generator(|generator| values.data_mut::<i64>().shuffle(generator));
         values
     }
+
+    /// Draws `count` different positions along the last axis, with chances in proportion to its
+    /// values, such as those of a softmax. The last axis of the result has that length.
+    #[track_caller]
+    pub fn multinomial(&self, count: usize) -> Tensor {
+        self.expect_float("multinomial");
+        let (shape, mut keys) = (self.shape(), self.to_vec::<f64>());
+        let Some(&length) = shape.last() else { panic!("multinomial: shape [] has no axis") };
+        if let Some(weight) = keys.iter().find(|weight| !(0.0..f64::INFINITY).contains(*weight)) {
+            panic!("multinomial: {weight} is no probability; logits need a `softmax` first");
+        }
+        let has_enough = |row: &[f64]| row.iter().filter(|&&weight| weight > 0.0).count() >= count;
+        assert!(
+            count <= length && keys.chunks(length.max(1)).all(has_enough),
+            "multinomial: a row of shape {shape:?} has fewer than {count} values above 0"
+        );
+        // The winners of a race in which each waits an exponential time at the rate of its weight.
+        with_generator(|generator| {
+            for key in &mut keys {
+                let wait = -generator.sample::<f64, _>(rand_distr::Open01).ln();
+                *key = key.ln() - wait.ln();
+            }
+        });
+        Tensor::from_vec(keys, shape).topk(count, -1).1.derived_from(&[self])
+    }
 }
 
 // These two are not generic, so that the generator is compiled here, optimised, and not in the caller.

@@ -16,7 +16,11 @@ mod sealed {
 }
 use sealed::Sealed;
 
-/// A shape: an array, slice or `Vec` of sizes.
+/// Stands for one size in [`reshape`](crate::Tensor::reshape) that follows from the others, like
+/// PyTorch's `-1`.
+pub const INFER: usize = usize::MAX;
+
+/// A shape: an array, slice or `Vec` of sizes, or the size of a lone axis.
 pub trait Shape: Sealed {
     #[doc(hidden)]
     fn sizes(&self) -> &[usize];
@@ -25,6 +29,12 @@ pub trait Shape: Sealed {
 impl<const N: usize> Shape for [usize; N] {
     fn sizes(&self) -> &[usize] {
         self
+    }
+}
+
+impl Shape for usize {
+    fn sizes(&self) -> &[usize] {
+        std::slice::from_ref(self)
     }
 }
 

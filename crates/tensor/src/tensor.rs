@@ -8,10 +8,18 @@ use crate::shape::{Axis, Shape, resolve_axis};
 use crate::storage::Storage;
 use crate::tag::Tag;
 
+const CONVERT: &str = "convert it with `to_dtype`";
+
 /// An array of any rank, whose shape and [`DType`] are run-time values.
 ///
 /// Cloning is cheap and shares the elements until one side is written. A wrong shape or dtype
 /// panics at the caller's line.
+///
+/// ```
+/// # use gradwright_tensor::Tensor;
+/// let x = Tensor::from_vec(vec![1.0f32, -2.0, 3.0, -4.0], [2, 2]);
+/// assert_eq!((&x * 2.0).relu().sum(0).to_vec::<f32>(), [8.0, 0.0]);
+/// ```
 #[derive(Clone)]
 pub struct Tensor {
     pub(crate) storage: Arc<Storage>,
@@ -137,19 +145,28 @@ impl Tensor {
     }
 
     /// The elements in row-major order, converted to `T`.
+    #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Vec<T> {
         let packed = crate::cpu::copy::packed_as(self, T::DTYPE);
-        packed.data::<T::Raw>()[..self.numel()].iter().map(|&raw| T::from_raw(raw)).collect()
+        let values = &packed.data::<T::Raw>()[..self.numel()];
+        if let Some(&value) = values.iter().find(|&&raw| !T::holds(raw)) {
+            does_not_fit::<T>("to_vec", value);
+        }
+        values.iter().map(|&raw| T::from_raw(raw)).collect()
     }
 
     /// The only element, converted to `T`.
     #[track_caller]
     pub fn item<T: Element>(&self) -> T {
         assert!(self.numel() == 1, "item: shape {:?} is not a single value", self.shape());
-        if self.dtype() == T::DTYPE {
-            return T::from_raw(self.data::<T::Raw>()[0]);
+        let value = match self.dtype() {
+            dtype if dtype == T::DTYPE => self.data::<T::Raw>()[0],
+            dtype => Raw::from_f64(with_raw!(dtype, R => self.data::<R>()[0].to_f64())),
+        };
+        if !T::holds(value) {
+            does_not_fit::<T>("item", value);
         }
-        T::from_raw(Raw::from_f64(with_raw!(self.dtype(), R => self.data::<R>()[0].to_f64())))
+        T::from_raw(value)
     }
 
     /// A copy of an `ndarray` array.
@@ -160,6 +177,7 @@ impl Tensor {
     }
 
     /// A copy as an `ndarray` array, converted to `T`.
+    #[track_caller]
     pub fn to_ndarray<T: Element>(&self) -> ndarray::ArrayD<T> {
         ndarray::ArrayD::from_shape_vec(self.shape(), self.to_vec()).expect("the sizes agree")
     }
@@ -167,7 +185,17 @@ impl Tensor {
     #[track_caller]
     pub(crate) fn expect_float(&self, op: &str) {
         let dtype = self.dtype();
-        assert!(dtype.is_float(), "{op}: needs f32 or f64, not {dtype} {:?}", self.shape());
+        assert!(
+            dtype.is_float(),
+            "{op}: needs f32 or f64, not {dtype} {:?}; {CONVERT}",
+            self.shape()
+        );
+    }
+
+    #[track_caller]
+    pub(crate) fn expect_numbers(&self, op: &str) {
+        let shape = self.shape();
+        assert!(self.dtype() != DType::Bool, "{op}: needs numbers, not bool {shape:?}; {CONVERT}");
     }
 
     #[track_caller]
@@ -180,6 +208,11 @@ impl Tensor {
             other.shape()
         );
     }
+}
+
+#[track_caller]
+fn does_not_fit<T: Element>(op: &str, value: T::Raw) -> ! {
+    panic!("{op}: {value:?} does not fit {}", std::any::type_name::<T>())
 }
 
 /// Whether two tensors are the very same elements, and so equal without a look at them.

@@ -49,8 +49,11 @@ impl Case {
         let row = |direction: &Tensor| {
             let direction = direction.to_vec::<f64>();
             let entry = |at: usize| {
-                let (o, i) =
-                    if self.by_matmul { (at % OUTPUTS, at / OUTPUTS) } else { (at / INPUTS, at % INPUTS) };
+                let (o, i) = if self.by_matmul {
+                    (at % OUTPUTS, at / OUTPUTS)
+                } else {
+                    (at / INPUTS, at % INPUTS)
+                };
                 (0..ROWS).map(|b| direction[b * OUTPUTS + o] * x[b * INPUTS + i]).sum()
             };
             (0..INPUTS * OUTPUTS).map(entry).collect()
@@ -89,7 +92,9 @@ fn the_gramian_and_the_sum_are_those_of_the_whole_gradients() {
 
 #[test]
 fn factors_of_any_magnitude_lose_no_digits() {
-    for (x_scale, scale) in [(1e-22, 1e22), (1e20, 1e-20), (1e-12, 1e-12), (1e12, 1e12), (1.0, 1e-30)] {
+    for (x_scale, scale) in
+        [(1e-22, 1e22), (1e20, 1e-20), (1e-12, 1e-12), (1e12, 1e12), (1.0, 1e-30)]
+    {
         let mut case = Case::new(DType::F32, false);
         case.x = &case.x * x_scale;
         case.directions.iter_mut().for_each(|direction| *direction = &*direction * scale);
@@ -119,7 +124,8 @@ fn a_second_pass_and_an_edit_reach_the_result() {
 
     let mut jacobian = case.jacobian();
     case.add_to(&mut jacobian);
-    let doubled = case.expected_rows().iter().map(|row| row.iter().map(|v| 2.0 * v).collect()).collect();
+    let doubled =
+        case.expected_rows().iter().map(|row| row.iter().map(|v| 2.0 * v).collect()).collect();
     case.check(jacobian, &doubled, 1e-14);
 }
 

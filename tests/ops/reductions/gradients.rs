@@ -36,14 +36,22 @@ fn reductions() {
         check!(|x: CUBE| x.sum(Keep(&axes)) * x.mean(Keep(&axes)) + x.var(Keep(&axes), 0));
         check!(|x: CUBE| x.amax(&axes) * x.logsumexp(&axes) + x.max(&axes).0);
         check!(|x: CUBE| x.amax(Keep(&axes)) * x.logsumexp(Keep(&axes)) + x.max(Keep(&axes)).0);
+        check!(|x: CUBE| x.amin(&axes) * x.norm(&axes) + x.min(&axes).0);
     }
-    check!(|x: CUBE| x.var(1, 1));
+    check!(|x: CUBE| x.var(1, 1) + x.std(1, 1));
+    check!(|x: CUBE| x.std(Keep([0, 2]), 0) * x.norm(Keep(1)) + x.amin(Keep(0)));
 }
 
 #[test]
 fn ops_along_one_axis() {
     for axis in [0, 1, -1] {
         check!(|x: CUBE| x.topk(2, axis).0 * x.bottomk(2, axis).0);
+        check!(|x: CUBE| x.cumsum(axis) * x.flip(axis));
+        check!(|x: CUBE| x.tril(axis) * x.abs().log1p() + x.triu(axis));
+        check!(|x: CUBE| {
+            let slices = x.unbind(axis);
+            &slices[0] * slices[1].sin()
+        });
         check!(|x: CUBE| x.softmax(axis));
         check!(|x: CUBE| x.log_softmax(axis));
         check!(|x: CUBE| x.normalize(axis, 1e-12) + x.normalize(axis, 1.5));

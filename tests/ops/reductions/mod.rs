@@ -1,6 +1,7 @@
 //! Reductions, views, indexing, norms and losses.
 
 mod conventions;
+mod everyday;
 mod gradients;
 mod kernels;
 mod misuse;

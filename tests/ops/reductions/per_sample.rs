@@ -120,3 +120,16 @@ fn unreduced_losses() {
         })
     });
 }
+
+#[test]
+fn ops_that_read_along_another_axis() {
+    let (x, target) = (randn(&[3, 4, 4]), randn(&[3]));
+    check(Param::new(randn(&[4, 4])), [&x, &target], |w, x, target| {
+        forward!({
+            let y = (x * w).cumsum(1).flip(2).tril(1) + w.cumsum(0);
+            let rows = y.unbind(1);
+            let terms = [rows[0].norm(1), rows[2].std(1, 1), rows[3].amin(1), rows[1].min(1).0];
+            terms.iter().sum::<Tensor>() * target
+        })
+    });
+}

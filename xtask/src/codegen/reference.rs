@@ -28,6 +28,7 @@ const TITLES: &[(&str, &str)] = &[
     ("reduce", "Reductions"),
     ("norm", "Normalisation and losses"),
     ("view", "Views"),
+    ("arrange", "Order along an axis"),
     ("join", "Joining and splitting"),
     ("index", "Indexing"),
     ("matmul", "Matrix products"),

@@ -39,6 +39,7 @@ const fn comparison(name: &'static str, meaning: &'static str) -> Row {
 pub const OPS: &[Row] = &[
     unary("exp", "The exponential, `eˣ`.", "The derivative is the output."),
     unary("log", "The natural logarithm.", "The derivative is `1/x`, and +∞ at 0."),
+    unary("log1p", "`ln(1 + x)`, exact near 0.", "The derivative is `1/(1 + x)`."),
     unary("sqrt", "The square root.", "The derivative is `1/2y`, and +∞ at 0."),
     unary("sin", "The sine, of radians.", "The derivative is `cos x`."),
     unary("cos", "The cosine, of radians.", "The derivative is `−sin x`."),

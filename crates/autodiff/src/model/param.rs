@@ -83,6 +83,8 @@ impl Param {
     }
 }
 
+/// Outside a pass this makes a new parameter, which trains on its own. So it ties no weights, as
+/// PyTorch's `head.weight = embedding.weight` does: for that, use the one field twice.
 impl Clone for Param {
     fn clone(&self) -> Self {
         if recording::is_active() {
@@ -116,6 +118,12 @@ impl Borrow<Tensor> for &Param {
 impl fmt::Debug for Param {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("Param").field(&self.value).finish()
+    }
+}
+
+impl fmt::Display for Param {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(&self.value, f)
     }
 }
 

@@ -6,6 +6,7 @@
 #![allow(missing_docs)]
 
 pub(crate) mod arithmetic;
+mod arrange;
 pub(crate) mod attention;
 mod control;
 pub(crate) mod conv;

@@ -53,6 +53,36 @@ fn give_by_slopes(to: &mut Inputs<'_, '_>, axes: &[usize], slopes: &Tensor) {
     to.give(0, |grad| slopes * spread(grad, axes, slopes.shape()));
 }
 
+/// Gives `slopes / root`, or 0 where the root of a sum of squares is 0 and so has a kink.
+fn give_over_root(to: &mut Inputs<'_, '_>, axes: &[usize], slopes: &Tensor, root: &Tensor) {
+    let root = spread(root, axes, slopes.shape());
+    give_by_slopes(to, axes, &root.eq(0).choose(0.0, slopes / &root));
+}
+
+/// The axes and the positions that `max` or `min` chose.
+type Extreme = First<(Dims, Tensor)>;
+
+#[track_caller]
+fn extreme(
+    name: &'static str,
+    x: &Tensor,
+    (values, positions): (Tensor, Tensor),
+    axes: impl Axes,
+) -> ((Tensor, Tensor), Extreme) {
+    let (values, op) = reduction(name, x, values, axes, positions.clone(), |(axes, at), to| {
+        let shape = to.shape(0);
+        to.give(0, |grad| reduce::first_max_gradient(grad, at, shape, axes));
+    });
+    let positions = tag_beside(positions, &values);
+    ((values, positions), First(op))
+}
+
+#[track_caller]
+fn position(name: &'static str, x: &Tensor, y: Tensor, axes: impl Axes) -> (Tensor, Op<()>) {
+    let samples = surviving(x, &resolve_axes(name, axes, x.shape()), &y);
+    record_cut(name, &[x], y, SampleRule::Axis(&samples))
+}
+
 /// The axis and the positions that `topk` or `bottomk` chose.
 type Ranked = First<(usize, Tensor)>;
 
@@ -108,6 +138,29 @@ impl Twins<'_> {
         })
     }
 
+    /// That of `var` over twice the result, and 0 where the result is.
+    #[track_caller]
+    pub fn __graph_std(
+        self,
+        axes: impl Axes,
+        correction: usize,
+    ) -> (Tensor, Reduced<([Tensor; 2], usize)>) {
+        let (x, y) = (self.0, self.0.std(&axes, correction));
+        let saved = ([x.clone(), y.clone()], correction);
+        reduction("std", x, y, axes, saved, |(axes, ([x, y], correction)), to| {
+            give_over_root(to, axes, &(reduce::variance_slopes(x, axes, *correction) * 0.5), y);
+        })
+    }
+
+    /// The derivative is `x/y`, and 0 where the norm is.
+    #[track_caller]
+    pub fn __graph_norm(self, axes: impl Axes) -> (Tensor, Reduced<[Tensor; 2]>) {
+        let (x, y) = (self.0, self.0.norm(&axes));
+        reduction("norm", x, y.clone(), axes, [x.clone(), y], |(axes, [x, y]), to| {
+            give_over_root(to, axes, x, y);
+        })
+    }
+
     /// The derivative is the softmax, and so NaN over a row of only −∞.
     #[track_caller]
     pub fn __graph_logsumexp(self, axes: impl Axes) -> (Tensor, Reduced<Tensor>) {
@@ -128,23 +181,42 @@ impl Twins<'_> {
 
     /// The first of tied maxima takes the whole gradient.
     #[track_caller]
-    pub fn __graph_max(self, axes: impl Axes) -> ((Tensor, Tensor), First<(Dims, Tensor)>) {
-        let (x, (values, positions)) = (self.0, self.0.max(&axes));
-        let (values, op) =
-            reduction("max", x, values, axes, positions.clone(), |(axes, at), to| {
-                let shape = to.shape(0);
-                to.give(0, |grad| reduce::first_max_gradient(grad, at, shape, axes));
-            });
-        let positions = tag_beside(positions, &values);
-        ((values, positions), First(op))
+    pub fn __graph_max(self, axes: impl Axes) -> ((Tensor, Tensor), Extreme) {
+        extreme("max", self.0, self.0.max(&axes), axes)
     }
 
     /// Cuts the gradient.
     #[track_caller]
     pub fn __graph_argmax(self, axes: impl Axes) -> (Tensor, Op<()>) {
-        let (x, y) = (self.0, self.0.argmax(&axes));
-        let samples = surviving(x, &resolve_axes("argmax", axes, x.shape()), &y);
-        record_cut("argmax", &[x], y, SampleRule::Axis(&samples))
+        position("argmax", self.0, self.0.argmax(&axes), axes)
+    }
+
+    /// Tied minima, +∞ included, share the gradient equally.
+    #[track_caller]
+    pub fn __graph_amin(self, axes: impl Axes) -> (Tensor, Reduced<Tensor>) {
+        let (x, y) = (self.0, self.0.amin(&axes));
+        reduction("amin", x, y, axes, x.clone(), |(axes, x), to| {
+            give_by_slopes(to, axes, &reduce::max_shares(&-x, axes));
+        })
+    }
+
+    /// The first of tied minima takes the whole gradient.
+    #[track_caller]
+    pub fn __graph_min(self, axes: impl Axes) -> ((Tensor, Tensor), Extreme) {
+        extreme("min", self.0, self.0.min(&axes), axes)
+    }
+
+    /// Cuts the gradient.
+    #[track_caller]
+    pub fn __graph_argmin(self, axes: impl Axes) -> (Tensor, Op<()>) {
+        position("argmin", self.0, self.0.argmin(&axes), axes)
+    }
+
+    /// Cuts the gradient.
+    #[track_caller]
+    pub fn __graph_multinomial(self, count: usize) -> (Tensor, Op<()>) {
+        let rows = |_, axis| (axis + 1 < self.0.rank()).then_some(axis);
+        record_cut("multinomial", &[self.0], self.0.multinomial(count), SampleRule::Axis(&rows))
     }
 
     /// The chosen values take the gradient, and the others 0.

@@ -20,6 +20,8 @@ pub struct Split {
     whole: Op<()>,
     pieces: Vec<(Op<(usize, usize)>, usize)>,
     axis: usize,
+    /// Whether the pieces lack the axis.
+    unbound: bool,
 }
 
 impl Pullback for Split {
@@ -28,6 +30,7 @@ impl Pullback for Split {
         let mut lanes = BTreeMap::<usize, Vec<Tensor>>::new();
         for (position, (piece, _)) in self.pieces.into_iter().enumerate().rev() {
             for (lane, grad) in d_out.take_part(position).claim(Some(piece.info().value)) {
+                let grad = if self.unbound { grad.unsqueeze(self.axis) } else { grad };
                 let zeros = || sizes.iter().map(|&n| zeros_along(&grad, self.axis, n)).collect();
                 let parts = lanes.entry(lane).or_insert_with(zeros);
                 parts[position] = grad;
@@ -44,28 +47,39 @@ impl Twins<'_> {
     /// Joins the pieces' gradients, with zeros for a piece that has none.
     #[track_caller]
     pub fn __graph_split(self, size: usize, axis: impl Axis) -> (Vec<Tensor>, Split) {
-        self.pieces(&self.0.split(size, axis), axis)
+        self.pieces("split", &self.0.split(size, axis), axis)
     }
 
     /// As for `split`.
     #[track_caller]
     pub fn __graph_split_sizes(self, sizes: &[usize], axis: impl Axis) -> (Vec<Tensor>, Split) {
-        self.pieces(&self.0.split_sizes(sizes, axis), axis)
+        self.pieces("split", &self.0.split_sizes(sizes, axis), axis)
+    }
+
+    /// Stacks the slices' gradients, with zeros for a slice that has none.
+    #[track_caller]
+    pub fn __graph_unbind(self, axis: impl Axis) -> (Vec<Tensor>, Split) {
+        self.pieces("unbind", &self.0.unbind(axis), axis)
     }
 
     #[track_caller]
-    fn pieces(self, plain: &[Tensor], axis: impl Axis) -> (Vec<Tensor>, Split) {
-        let (x, axis) = (self.0, resolve_axis("split", axis, self.0.shape()));
-        let (x, whole) = record("split", &[x], x.clone(), SampleRule::Elementwise, (), |(), to| {
+    fn pieces(self, name: &'static str, plain: &[Tensor], axis: impl Axis) -> (Vec<Tensor>, Split) {
+        let (x, axis) = (self.0, resolve_axis(name, axis, self.0.shape()));
+        let (x, whole) = record(name, &[x], x.clone(), SampleRule::Elementwise, (), |(), to| {
             to.give(0, Tensor::clone);
         });
+        let unbound = plain.iter().any(|piece| piece.rank() < x.rank());
         let (mut outputs, mut pieces, mut start) = (Vec::new(), Vec::new(), 0);
-        for size in plain.iter().map(|piece| piece.shape()[axis]) {
-            let (output, piece) = Twins(&x).__graph_narrow(axis, start, size);
+        for plain in plain {
+            let size = if unbound { 1 } else { plain.shape()[axis] };
+            let (output, piece) = match unbound {
+                true => Twins(&x).__graph_select(axis, start),
+                false => Twins(&x).__graph_narrow(axis, start, size),
+            };
             outputs.push(output);
             pieces.push((piece, size));
             start += size;
         }
-        (outputs, Split { whole, pieces, axis })
+        (outputs, Split { whole, pieces, axis, unbound })
     }
 }

@@ -67,7 +67,9 @@ impl Factored {
 
     /// The gradient itself.
     pub fn into_tensor(self) -> Tensor {
-        if matches!(self.form, Form::Whole | Form::Broadcast) && self.grad.shape().iter().eq(&self.shape) {
+        if matches!(self.form, Form::Whole | Form::Broadcast)
+            && self.grad.shape().iter().eq(&self.shape)
+        {
             return self.grad;
         }
         let mut total = None;

@@ -215,7 +215,8 @@ pub struct Listed<S, const AT: usize>(pub(crate) Op<S>);
 
 impl<S: Clone + Send + 'static, const AT: usize> Pullback for Listed<S, AT> {
     fn back(self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
-        let mut d_items: Vec<_> = self.0.0.head.edges.iter().map(|_| Cotangent::default()).collect();
+        let mut d_items: Vec<_> =
+            self.0.0.head.edges.iter().map(|_| Cotangent::default()).collect();
         self.0.back(d_out, sweep, &mut d_items);
         for (position, d_item) in d_items.into_iter().enumerate() {
             d_inputs[AT][position] += d_item;

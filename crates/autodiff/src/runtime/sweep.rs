@@ -78,7 +78,8 @@ impl<'a> Sweep<'a> {
             panic!(
                 "backward at {caller}: the loss reaches a trainable parameter of shape {shape:?}, \
                  read by `{}` at {}, that is not in the sink. Make the sink from every model that \
-                 the loss uses, confine the pass with `.only(&model)`, or freeze the parameter",
+                 the loss uses, and anew after replacing a layer. Or, if it should get no gradient, \
+                 use `no_grad!`, confine the pass with `.only(&model)`, or freeze it",
                 op.name, op.value.made_at
             );
         };

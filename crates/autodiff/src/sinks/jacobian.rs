@@ -124,9 +124,10 @@ impl Jacobian {
         let mut total = vec![0.0; size * size];
         for slot in slots {
             let (losses, grads): (Vec<usize>, Vec<&Held>) = self.held(slot).unzip();
-            let products = Family::of(&grads).and_then(|family| family.gram()).unwrap_or_else(|| {
-                gram(&grads.iter().map(|grad| grad.tensor()).collect::<Vec<_>>())
-            });
+            let products =
+                Family::of(&grads).and_then(|family| family.gram()).unwrap_or_else(|| {
+                    gram(&grads.iter().map(|grad| grad.tensor()).collect::<Vec<_>>())
+                });
             for (at, product) in products.into_iter().enumerate() {
                 total[losses[at / losses.len()] * size + losses[at % losses.len()]] += product;
             }

@@ -82,6 +82,11 @@ impl<T: ?Sized> Unwrapped for &T {
     }
 }
 
+/// What `__twins` returns.
+pub trait Receiver {}
+impl<T: ?Sized> Receiver for &T {}
+impl Receiver for Twins<'_> {}
+
 /// Panics unless the enum `Twin` belongs to `function`. One import can bring a plain function
 /// together with the enum of a graph function of the same name, from a glob.
 #[track_caller]

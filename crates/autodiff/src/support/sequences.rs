@@ -1,7 +1,14 @@
-//! The twins of the slice methods that pick one item.
+//! The twins of the slice methods that pick one item, and of an iterator's `sum`.
+
+use std::borrow::Borrow;
+use std::iter::Sum;
+
+use gradwright_tensor::Tensor;
 
 use crate::runtime::cotangent::Cotangent;
+use crate::runtime::op::{Argument, Listed, record};
 use crate::runtime::pullback::Pullback;
+use crate::runtime::samples::SampleRule;
 use crate::runtime::sweep::Sweep;
 
 /// The pullback of picking the item at a position.
@@ -35,3 +42,31 @@ pub trait SequenceTwins<T>: AsRef<[T]> {
 impl<T> SequenceTwins<T> for [T] {}
 impl<T> SequenceTwins<T> for Vec<T> {}
 impl<T, const N: usize> SequenceTwins<T> for [T; N] {}
+
+/// What generated code calls in place of an iterator's `sum`, once it has collected the terms.
+pub trait Terms<T>: IntoIterator<Item = T> + Sized {
+    /// Their sum.
+    fn sum_of_terms<S: Sum<T>>(self) -> S {
+        self.into_iter().sum()
+    }
+}
+
+impl<T> Terms<T> for Vec<T> {}
+
+/// The twin of [`Terms`], for tensors.
+pub trait TensorTerms {
+    /// Each term gets the gradient.
+    fn __graph_sum_of_terms<S: From<Tensor>>(&self) -> (S, Listed<(), 0>);
+}
+
+impl<T: Borrow<Tensor>> TensorTerms for Vec<T> {
+    #[track_caller]
+    fn __graph_sum_of_terms<S: From<Tensor>>(&self) -> (S, Listed<(), 0>) {
+        let total = <Tensor as Sum<&Tensor>>::sum(self.iter().map(Borrow::borrow));
+        let terms: Vec<&dyn Argument> = self.iter().map(|term| term.borrow() as _).collect();
+        let (total, op) = record("sum", &terms, total, SampleRule::Elementwise, (), |(), to| {
+            (0..to.edges.len()).for_each(|term| to.give_broadcast(term, Tensor::clone));
+        });
+        (total.into(), Listed(op))
+    }
+}

@@ -40,9 +40,11 @@ pub fn gram(tensors: &[&Tensor]) -> Vec<f64> {
 pub fn gram_of_outers(own: &[&Tensor], common: &Tensor) -> Option<Vec<f64>> {
     let rows: usize = common.shape()[..common.rank() - 1].iter().product();
     let matrix = |x: &Tensor| packed_as(x, x.dtype()).reshape([rows, x.size(-1)]);
-    let (common, own): (Tensor, Vec<Tensor>) = (matrix(common), own.iter().map(|x| matrix(x)).collect());
+    let (common, own): (Tensor, Vec<Tensor>) =
+        (matrix(common), own.iter().map(|x| matrix(x)).collect());
     let overlaps = linear(&common, &common, None);
-    let mixed: Vec<Tensor> = own.iter().map(|x| linear(&overlaps, &x.transpose(0, 1), None)).collect();
+    let mixed: Vec<Tensor> =
+        own.iter().map(|x| linear(&overlaps, &x.transpose(0, 1), None)).collect();
     let products = products(&own, &mixed);
 
     let common_squares = row_squares(&common);
@@ -51,7 +53,9 @@ pub fn gram_of_outers(own: &[&Tensor], common: &Tensor) -> Option<Vec<f64>> {
         let squares = row_squares(own);
         let uncancelled: f64 = squares.iter().zip(&common_squares).map(|(a, b)| a * b).sum();
         let square = products[k * mixed.len() + k];
-        is_safe(&squares) && SAFE_IN_F32.contains(&square) && square >= LEAST_UNCANCELLED * uncancelled
+        is_safe(&squares)
+            && SAFE_IN_F32.contains(&square)
+            && square >= LEAST_UNCANCELLED * uncancelled
     };
     (is_safe(&common_squares) && own.iter().enumerate().all(is_exact)).then_some(products)
 }

@@ -1,6 +1,6 @@
 //! The operators `+`, `-`, `*` and `/`.
 
-use std::borrow::Cow;
+use std::borrow::{Borrow, Cow};
 use std::ops;
 
 use crate::cpu::elementwise::{self, Binary};
@@ -81,7 +81,7 @@ fn checked<'b>(op: Binary, a: &Tensor, b: OperandValue<'b>) -> (Cow<'b, Tensor>,
     if matches!(op, Binary::Div | Binary::Pow) {
         a.expect_float(name);
     }
-    assert!(a.dtype() != DType::Bool, "{name}: needs numbers, not bool {:?}", a.shape());
+    a.expect_numbers(name);
     let b = b.matching(name, a);
     let shape = broadcast(name, a.shape(), b.shape());
     (b, shape)
@@ -124,6 +124,7 @@ macro_rules! operator {
             type Output = Tensor;
             #[track_caller]
             fn $method(self, other: &Tensor) -> Tensor {
+                other.expect_numbers(stringify!($method));
                 let number = self.value().matching(stringify!($method), other);
                 apply(Binary::$trait, &number, other.value())
             }
@@ -154,7 +155,7 @@ impl ops::Neg for &Tensor {
     type Output = Tensor;
     #[track_caller]
     fn neg(self) -> Tensor {
-        assert!(self.dtype() != DType::Bool, "neg: needs numbers, not bool {:?}", self.shape());
+        self.expect_numbers("neg");
         self * -1.0
     }
 }
@@ -164,6 +165,19 @@ impl ops::Neg for Tensor {
     #[track_caller]
     fn neg(self) -> Tensor {
         -&self
+    }
+}
+
+/// The terms broadcast. The sum of none is an `f32` zero of rank 0.
+impl<T: Borrow<Tensor>> std::iter::Sum<T> for Tensor {
+    #[track_caller]
+    fn sum<I: Iterator<Item = T>>(mut terms: I) -> Tensor {
+        let Some(first) = terms.next() else { return Tensor::zeros([]) };
+        let mut total = first.borrow().clone();
+        for term in terms {
+            total += term.borrow();
+        }
+        total
     }
 }
 

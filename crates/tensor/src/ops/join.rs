@@ -85,6 +85,17 @@ impl Tensor {
         self.split_sizes(&sizes, axis)
     }
 
+    /// Every slice along an axis, without that axis: the inverse of `stack`. Nothing is copied.
+    #[track_caller]
+    pub fn unbind(&self, axis: impl Axis) -> Vec<Tensor> {
+        let axis = resolve_axis("unbind", axis, self.shape());
+        let mut slices = Vec::with_capacity(self.shape()[axis]);
+        for position in 0..self.shape()[axis] {
+            slices.push(self.select(axis, position));
+        }
+        slices
+    }
+
     /// Cuts an axis into pieces of the given sizes. Nothing is copied.
     #[track_caller]
     pub fn split_sizes(&self, sizes: &[usize], axis: impl Axis) -> Vec<Tensor> {

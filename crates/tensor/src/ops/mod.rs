@@ -1,6 +1,7 @@
 //! The public ops: each checks its arguments, calls a kernel and tags the result.
 
 pub(crate) mod arithmetic;
+mod arrange;
 pub(crate) mod attention;
 pub(crate) mod conv;
 pub(crate) mod elementwise;

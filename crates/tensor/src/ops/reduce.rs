@@ -1,7 +1,7 @@
 //! Reductions over axes.
 
 use crate::shape::{Axes, Axis, Dims, resolve_axes, resolve_axis};
-use crate::{Tensor, cpu};
+use crate::{DType, Tensor, cpu};
 
 /// The axes of one reduction of `x`, checked.
 struct Reduced<'a> {
@@ -48,6 +48,22 @@ impl<'a> Reduced<'a> {
         let (values, positions) = cpu::reduce::first_max(self.x, axes);
         (self.finish(values), self.finish(positions))
     }
+
+    #[track_caller]
+    fn min(&self, op: &str) -> (Tensor, Tensor) {
+        let x = &upside_down(self.x);
+        let (values, positions) = Reduced { x, axes: self.axes.clone(), kept: self.kept }.max(op);
+        (upside_down(&values).derived_from(&[self.x]), positions.derived_from(&[self.x]))
+    }
+}
+
+/// Reverses the order of the values exactly, and undoes itself.
+fn upside_down(x: &Tensor) -> Tensor {
+    match x.dtype() {
+        DType::Bool => x.logical_not(),
+        DType::I64 => -1.0 - x,
+        _ => -x,
+    }
 }
 
 /// Reductions drop their axes, unless those are wrapped in [`Keep`](crate::Keep). `..` stands for
@@ -76,6 +92,24 @@ impl Tensor {
         reduced.finish(cpu::reduce::variance(self, &reduced.axes, correction))
     }
 
+    /// The square root of [`var`](Self::var).
+    #[track_caller]
+    pub fn std(&self, axes: impl Axes, correction: usize) -> Tensor {
+        self.expect_float("std");
+        let reduced = Reduced::new("std", self, axes);
+        reduced.finish(cpu::reduce::variance(self, &reduced.axes, correction).sqrt())
+    }
+
+    /// The Euclidean norm over `axes`, `√Σx²`.
+    #[track_caller]
+    pub fn norm(&self, axes: impl Axes) -> Tensor {
+        self.expect_float("norm");
+        let reduced = Reduced::new("norm", self, axes);
+        // In `f64`, where the square of an `f32` neither overflows nor vanishes.
+        let squares = self.to_dtype(DType::F64).pow(2);
+        reduced.finish(sum_to(&squares, &reduced.shape(true)).sqrt().to_dtype(self.dtype()))
+    }
+
     /// `ln Σ exp(x)` over `axes`, without overflow; −∞ if they are empty.
     #[track_caller]
     pub fn logsumexp(&self, axes: impl Axes) -> Tensor {
@@ -101,6 +135,24 @@ impl Tensor {
     #[track_caller]
     pub fn argmax(&self, axes: impl Axes) -> Tensor {
         Reduced::new("argmax", self, axes).max("argmax").1
+    }
+
+    /// Like [`amax`](Self::amax) for the minimum; NaN if any value is.
+    #[track_caller]
+    pub fn amin(&self, axes: impl Axes) -> Tensor {
+        Reduced::new("amin", self, axes).min("amin").0
+    }
+
+    /// The minimum over `axes`, and its [`argmin`](Self::argmin), which alone takes the gradient.
+    #[track_caller]
+    pub fn min(&self, axes: impl Axes) -> (Tensor, Tensor) {
+        Reduced::new("min", self, axes).min("min")
+    }
+
+    /// Like [`argmax`](Self::argmax): the position of the first minimum, or of the first NaN.
+    #[track_caller]
+    pub fn argmin(&self, axes: impl Axes) -> Tensor {
+        Reduced::new("argmin", self, axes).min("argmin").1
     }
 
     /// The `k` largest values along `axis`, largest first, and their positions. NaN counts as the

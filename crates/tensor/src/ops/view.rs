@@ -1,15 +1,18 @@
 //! Ops that rearrange a tensor, without copying where its strides allow.
 
 use crate::layout::Layout;
-use crate::shape::{Axes, Axis, Dims, Shape, resolve_axes, resolve_axis, resolve_new_axis};
+use crate::shape::{Axes, Axis, Dims, INFER, Shape, resolve_axes, resolve_axis, resolve_new_axis};
 use crate::{Tensor, cpu};
 
 impl Tensor {
     /// The same elements, in row-major order, under another shape. They are copied only if the
-    /// strides cannot express it.
+    /// strides cannot express it. One size may be [`INFER`].
     #[track_caller]
     pub fn reshape(&self, shape: impl Shape) -> Tensor {
         let (from, to) = (self.shape(), shape.sizes());
+        if to.contains(&INFER) {
+            return self.reshape(inferred(from, to));
+        }
         let layout = Layout::row_major(to);
         assert!(layout.numel() == self.numel(), "reshape: shape {from:?} does not fit {to:?}");
         match self.layout.reshaped(to) {
@@ -101,4 +104,17 @@ impl Tensor {
         assert!(end <= shape[axis], "narrow: {start}..{end} is outside axis {axis} of {shape:?}");
         self.view(self.layout.narrowed(axis, start, length)).derived_from(&[self])
     }
+}
+
+/// `to`, with the size in place of its [`INFER`] that gives it as many elements as `from`.
+#[track_caller]
+fn inferred(from: &[usize], to: &[usize]) -> Dims {
+    let given: Dims = to.iter().copied().filter(|&size| size != INFER).collect();
+    assert!(given.len() + 1 == to.len(), "reshape: only one size can be INFER");
+    let (all, known) = (from.iter().product::<usize>(), Layout::row_major(&given).numel());
+    assert!(
+        known > 0 && all.is_multiple_of(known),
+        "reshape: shape {from:?} leaves no one size for INFER beside {given:?}"
+    );
+    to.iter().map(|&size| if size == INFER { all / known } else { size }).collect()
 }

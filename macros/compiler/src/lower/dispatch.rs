@@ -221,6 +221,8 @@ pub(super) fn fallback(
             _ => None,
         }
     });
+    // On every type, rustc would suggest a method's twin in place of a misspelt method.
+    let bound = if receiver.is_some() { quote!(#runtime::Receiver) } else { quote!(?Sized) };
     let parameters = receiver.into_iter().chain((0..arguments).map(|_| quote!(_: impl Sized)));
     quote! {
         trait __Fallback<__Output> {
@@ -228,6 +230,6 @@ pub(super) fn fallback(
                 #runtime::never()
             }
         }
-        impl<__Any: ?Sized, __Output> __Fallback<__Output> for __Any {}
+        impl<__Any: #bound, __Output> __Fallback<__Output> for __Any {}
     }
 }

@@ -16,7 +16,7 @@ impl Lowerer {
     /// Lowers the call if its name has a fixed meaning.
     pub(super) fn structural_method(&mut self, expr: &mut Expr) -> Option<Flow> {
         let Expr::MethodCall(call) = expr else { return None };
-        if let Some(as_loop) = self.collected_map(call) {
+        if let Some(as_loop) = self.collected_map(call).or_else(|| self.collected_sum(call)) {
             *expr = as_loop;
             return Some(self.expr(expr));
         }
@@ -184,6 +184,22 @@ impl Lowerer {
             for #item in (#items) { #mapped.push(#body); }
             #mapped.into_iter().collect #turbofish ()
         })))
+        .ok()
+    }
+
+    /// An iterator's `sum()` as a call on its collected terms, which has a twin.
+    fn collected_sum(&self, sum: &ExprMethodCall) -> Option<Expr> {
+        let (terms, turbofish) = (&sum.receiver, &sum.turbofish);
+        let source = match &**terms {
+            Expr::MethodCall(map) if map.method == "map" => &map.receiver,
+            _ => terms,
+        };
+        if !(sum.method == "sum" && sum.args.is_empty() && self.is_iterator(source)) {
+            return None;
+        }
+        syn::parse2(quote_spanned!(sum.method.span()=>
+            #terms.collect::<::std::vec::Vec<_>>().sum_of_terms #turbofish ()
+        ))
         .ok()
     }
 }

@@ -22,6 +22,13 @@ impl Twins<'_> {
         unary("log", Unary::Log, self.0, y)
     }
 
+    /// The derivative is `1/(1 + x)`.
+    #[track_caller]
+    pub fn __graph_log1p(self) -> (Tensor, UnaryOp) {
+        let y = self.0.log1p();
+        unary("log1p", Unary::Log1p, self.0, y)
+    }
+
     /// The derivative is `1/2y`, and +∞ at 0.
     #[track_caller]
     pub fn __graph_sqrt(self) -> (Tensor, UnaryOp) {

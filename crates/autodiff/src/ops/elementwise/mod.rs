@@ -64,6 +64,24 @@ impl Twins<'_> {
         unary("clamp", Unary::Clamp { min, max }, self.0, self.0.clamp(min, max))
     }
 
+    /// Cuts the gradient.
+    #[track_caller]
+    pub fn __graph_sign(self) -> (Tensor, Op<()>) {
+        record_cut("sign", &[self.0], self.0.sign(), Elementwise)
+    }
+
+    /// Cuts the gradient.
+    #[track_caller]
+    pub fn __graph_floor(self) -> (Tensor, Op<()>) {
+        record_cut("floor", &[self.0], self.0.floor(), Elementwise)
+    }
+
+    /// Cuts the gradient.
+    #[track_caller]
+    pub fn __graph_round(self) -> (Tensor, Op<()>) {
+        record_cut("round", &[self.0], self.0.round(), Elementwise)
+    }
+
     /// Each side gets the gradient where it was chosen, and 0 elsewhere.
     #[track_caller]
     pub fn __graph_choose(self, a: impl Operand, b: impl Operand) -> (Tensor, Op<Tensor>) {

@@ -13,8 +13,8 @@ mod unary;
 pub use binary::{Binary, binary_backward};
 pub(crate) use binary::{add_scaled, assign, binary};
 pub(crate) use masks::{Comparison, choose, compare};
-pub(crate) use unary::unary;
 pub use unary::{Unary, unary_backward};
+pub(crate) use unary::{stepped, unary};
 
 #[cfg(test)]
 mod tests {

@@ -5,7 +5,7 @@ use std::f64::consts::{FRAC_1_SQRT_2, FRAC_2_SQRT_PI};
 use super::float::Float;
 use super::tiles::formula;
 use crate::Tensor;
-use crate::dtype::with_float;
+use crate::dtype::{Raw, with_float};
 
 /// `√(2/π)`.
 const SQRT_2_OVER_PI: f64 = FRAC_2_SQRT_PI * FRAC_1_SQRT_2;
@@ -17,6 +17,7 @@ const GELU_CUBIC: f64 = 0.044715;
 pub enum Unary {
     Exp,
     Log,
+    Log1p,
     Sqrt,
     Sin,
     Cos,
@@ -54,6 +55,7 @@ fn forward<T: Float>(op: Unary, x: &Tensor) -> Tensor {
     match op {
         Unary::Exp => formula!(shape, x, Medium, |x| x.exp()),
         Unary::Log => formula!(shape, x, Heavy, |x| x.ln()),
+        Unary::Log1p => formula!(shape, x, Heavy, |x| x.ln_1p()),
         Unary::Sqrt => formula!(shape, x, Medium, |x| x.sqrt()),
         Unary::Sin => formula!(shape, x, Heavy, |x| x.sin()),
         Unary::Cos => formula!(shape, x, Heavy, |x| x.cos()),
@@ -92,6 +94,7 @@ fn backward<T: Float>(op: Unary, kept: &Tensor, grad: &Tensor) -> Tensor {
     match op {
         Unary::Exp => formula!(shape, both, Light, |y, g| g * y),
         Unary::Log => formula!(shape, both, Light, |x, g| g / x),
+        Unary::Log1p => formula!(shape, both, Light, |x, g| g / (T::ONE + x)),
         Unary::Sqrt => formula!(shape, both, Light, |y, g| g / (y + y)),
         Unary::Sin => formula!(shape, both, Heavy, |x, g| g * x.cos()),
         Unary::Cos => formula!(shape, both, Heavy, |x, g| -g * x.sin()),
@@ -135,6 +138,11 @@ fn backward<T: Float>(op: Unary, kept: &Tensor, grad: &Tensor) -> Tensor {
             })
         }
     }
+}
+
+/// `step` of each element: a function that is flat between its jumps.
+pub(crate) fn stepped(x: &Tensor, step: fn(f64) -> f64) -> Tensor {
+    with_float!(x.dtype(), T => formula!(x.shape(), [x], Heavy, |x| T::from_f64(step(x.to_f64()))))
 }
 
 /// An absent bound is NaN, which no comparison crosses, not even one with an infinity.

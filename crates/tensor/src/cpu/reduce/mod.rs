@@ -9,6 +9,6 @@ mod variance;
 
 pub(crate) use extremes::{first_max, ranked};
 pub use extremes::{first_max_gradient, max_shares};
-pub(crate) use sum::{sum_integers, sum_to};
+pub(crate) use sum::{running_sum, sum_integers, sum_to};
 pub(crate) use variance::variance;
 pub use variance::variance_slopes;

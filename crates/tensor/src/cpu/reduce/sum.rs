@@ -5,7 +5,7 @@ use super::lanes::Real;
 use super::rows::{Rows, values};
 use crate::cpu::copy::{filled, packed_as};
 use crate::cpu::strided::memory_order;
-use crate::dtype::with_float;
+use crate::dtype::{Raw, with_float};
 use crate::layout::Layout;
 use crate::shape::Dims;
 use crate::{DType, Tensor};
@@ -22,7 +22,8 @@ pub(crate) fn sum_to(x: &Tensor, shape: &[usize]) -> Tensor {
     let (summed, kept) = x.shape().split_at(added + ones);
     // The sum of a loss, and the gradient of a bias.
     if x.layout.is_row_major() && kept.iter().eq(&shape[ones..]) {
-        let grid = Grid { batches: 1, rows: summed.iter().product(), columns: kept.iter().product() };
+        let grid =
+            Grid { batches: 1, rows: summed.iter().product(), columns: kept.iter().product() };
         return with_float!(x.dtype(), T => sum_columns::<T>(grid, values(x), shape));
     }
     // A broadcast says nothing about the order that its reader wants.
@@ -61,4 +62,28 @@ pub(crate) fn sum_integers(x: &Tensor, axes: &[usize]) -> Tensor {
     Rows::new(x.shape(), axes).reduce(&packed_as(x, DType::I64), |row: &[i64]| {
         row.iter().fold(0i64, |sum, &value| sum.wrapping_add(value))
     })
+}
+
+/// The running sum along `axis`. Floats are added in `f64`, and integers wrap.
+pub(crate) fn running_sum(x: &Tensor, axis: usize) -> Tensor {
+    fn scan<T: Raw, S: Copy + Default>(
+        x: &Tensor,
+        axis: usize,
+        add: impl Fn(&mut S, T) -> T + Sync,
+    ) -> Tensor {
+        Rows::new(x.shape(), &[axis]).zip(x, x, |row: &[T], _, out| {
+            let mut total = S::default();
+            out.iter_mut().zip(row).for_each(|(out, &value)| *out = add(&mut total, value));
+        })
+    }
+    if !x.dtype().is_float() {
+        return scan(&packed_as(x, DType::I64), axis, |total: &mut i64, value| {
+            *total = total.wrapping_add(value);
+            *total
+        });
+    }
+    with_float!(x.dtype(), T => scan(x, axis, |total: &mut f64, value: T| {
+        *total += value.to_f64();
+        T::from_f64(*total)
+    }))
 }

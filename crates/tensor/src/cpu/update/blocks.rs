@@ -135,7 +135,8 @@ pub(super) fn apply<T: Raw, const N: usize>(
     source: &Tensor,
     rule: impl Fn([T; N], T) -> [T; N] + Copy + Sync,
 ) {
-    let kernel = |mut targets: [&mut [T]; N], source: &[T]| apply_to_block(&mut targets, source, rule);
+    let kernel =
+        |mut targets: [&mut [T]; N], source: &[T]| apply_to_block(&mut targets, source, rule);
     let count = source.numel();
     // Most parameters are small, and setting up the blocks would cost as much as their update.
     let is_ready = |x: &mut &mut Tensor| x.layout == source.layout && x.is_writable();

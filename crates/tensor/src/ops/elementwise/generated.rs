@@ -17,6 +17,12 @@ impl Tensor {
         self.unary("log", Unary::Log)
     }
 
+    /// `ln(1 + x)`, exact near 0.
+    #[track_caller]
+    pub fn log1p(&self) -> Tensor {
+        self.unary("log1p", Unary::Log1p)
+    }
+
     /// The square root.
     #[track_caller]
     pub fn sqrt(&self) -> Tensor {

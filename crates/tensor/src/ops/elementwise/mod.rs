@@ -26,6 +26,24 @@ impl Tensor {
         clamped.derived_from(&[self])
     }
 
+    /// −1, 0 or 1, as each element is below, at or above 0. NaN gives 0.
+    #[track_caller]
+    pub fn sign(&self) -> Tensor {
+        self.stepped("sign", |x| f64::from(x > 0.0) - f64::from(x < 0.0))
+    }
+
+    /// The largest whole number that is not above each element.
+    #[track_caller]
+    pub fn floor(&self) -> Tensor {
+        self.stepped("floor", f64::floor)
+    }
+
+    /// The nearest whole number, and of two the even one.
+    #[track_caller]
+    pub fn round(&self) -> Tensor {
+        self.stepped("round", f64::round_ties_even)
+    }
+
     /// `a` where this mask is true and `b` elsewhere, like PyTorch's `where`. All three broadcast.
     /// Two numbers give `f32`.
     #[track_caller]
@@ -70,6 +88,12 @@ impl Tensor {
     fn unary(&self, name: &str, op: Unary) -> Tensor {
         self.expect_float(name);
         elementwise::unary(op, self).derived_from(&[self])
+    }
+
+    #[track_caller]
+    fn stepped(&self, name: &str, step: fn(f64) -> f64) -> Tensor {
+        self.expect_float(name);
+        elementwise::stepped(self, step).derived_from(&[self])
     }
 
     #[track_caller]

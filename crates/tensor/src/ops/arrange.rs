@@ -1,0 +1,47 @@
+//! Ops in which an element's place along an axis matters: reversing, running sums, triangles.
+
+use crate::shape::{Axis, resolve_axis};
+use crate::{DType, Tensor, cpu};
+
+impl Tensor {
+    /// The `f32` identity matrix.
+    pub fn eye(size: usize) -> Self {
+        let positions = Self::arange(size);
+        positions.unsqueeze(1).eq(&positions).to_dtype(DType::F32)
+    }
+
+    /// The slices along `axis` in reverse order.
+    #[track_caller]
+    pub fn flip(&self, axis: impl Axis) -> Tensor {
+        let axis = resolve_axis("flip", axis, self.shape());
+        let length = self.shape()[axis];
+        self.index_select(axis, &Tensor::from_vec((0..length).rev().collect(), length))
+    }
+
+    /// The running sum along `axis`. Integers and booleans sum to `I64`.
+    #[track_caller]
+    pub fn cumsum(&self, axis: impl Axis) -> Tensor {
+        let axis = resolve_axis("cumsum", axis, self.shape());
+        cpu::reduce::running_sum(self, axis).derived_from(&[self])
+    }
+
+    /// Zeros above a diagonal of the last two axes. 0 is the main one, and 1 the next above it.
+    #[track_caller]
+    pub fn tril(&self, diagonal: i32) -> Tensor {
+        self.masked_fill(&self.diagonal_of_each("tril").gt(diagonal), 0)
+    }
+
+    /// Zeros below a diagonal of the last two axes. 0 is the main one, and 1 the next above it.
+    #[track_caller]
+    pub fn triu(&self, diagonal: i32) -> Tensor {
+        self.masked_fill(&self.diagonal_of_each("triu").lt(diagonal), 0)
+    }
+
+    #[track_caller]
+    fn diagonal_of_each(&self, op: &str) -> Tensor {
+        let &[.., rows, columns] = self.shape() else {
+            panic!("{op}: needs at least two axes, not shape {:?}", self.shape());
+        };
+        Tensor::arange(columns) - Tensor::arange(rows).unsqueeze(1)
+    }
+}

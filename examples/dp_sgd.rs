@@ -23,7 +23,7 @@ struct Options {
     data: Option<PathBuf>,
     /// Optimizer steps [default: 1160, or 100 on the digits].
     #[arg(long)]
-    steps: Option<u64>,
+    steps: Option<usize>,
     /// The expected batch size [default: 2048, or 256 on the digits].
     #[arg(long)]
     batch: Option<usize>,

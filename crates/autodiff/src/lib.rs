@@ -41,17 +41,6 @@ pub use sinks::jacobian::Jacobian;
 pub use sinks::per_sample::{Clipped, PerSample, SampleNorms};
 pub use support::outline::Outline;
 
-/// What `gradwright::prelude` takes from this crate.
-#[doc(hidden)]
-pub mod prelude {
-    pub use crate::ops::join::*;
-    pub use crate::{
-        Attention, Buffer, Convolution, DType, DynLayer, Grads, INFER, Jacobian, Keep, Layer, Loss,
-        Mode, Module, Param, Params, PerSample, Pooling, SampleNorms, Tensor, explain, forward,
-        graph, no_grad,
-    };
-}
-
 /// What generated code and the other gradwright crates need. No stability is promised.
 #[doc(hidden)]
 pub mod __private {

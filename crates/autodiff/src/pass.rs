@@ -25,7 +25,7 @@ use crate::{Objective, Params, Sink};
 ///
 /// ```
 /// # extern crate gradwright_autodiff as gradwright;
-/// # use gradwright::prelude::*;
+/// # use gradwright::*;
 /// let w = Param::new(Tensor::from_vec(vec![1.0f32, 2.0], 2));
 /// let pass = forward!([w.sum(..), (&w * &w).sum(..)]);
 /// assert_eq!(pass.loss(), 3.0 + 5.0);

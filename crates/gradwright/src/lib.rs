@@ -9,14 +9,29 @@ pub use gradwright_nn as nn;
 pub use gradwright_optim as optim;
 pub use gradwright_parallel as parallel;
 pub use gradwright_privacy as privacy;
+/// The version that [`Tensor::from_ndarray`] and [`Tensor::to_ndarray`] speak.
+#[doc(no_inline)]
+pub use ndarray;
 
 /// What nearly every program needs: `use gradwright::prelude::*;`.
 pub mod prelude {
-    pub use gradwright_autodiff::prelude::*;
-    pub use gradwright_hooks::prelude::*;
-    pub use gradwright_io::prelude::*;
-    pub use gradwright_multiloss::prelude::*;
-    pub use gradwright_nn::prelude::*;
-    pub use gradwright_optim::prelude::*;
-    pub use gradwright_parallel::prelude::*;
+    pub use crate::hooks::{At, Hookable, Hooks, Report};
+    pub use crate::io::{Batches, Checkpoint};
+    pub use crate::multiloss::{Aggregate, Aggregator, PcGrad};
+    pub use crate::nn::{
+        AdaptiveAvgPool2d, AttentionHeads, AvgPool2d, BatchNorm, BceWithLogits, Conv1d, Conv2d,
+        CrossEntropy, Dropout, Embedding, Flatten, Gelu, GeluTanh, GroupNorm, GruCell, Huber,
+        Identity, L1, LayerNorm, LeakyRelu, Linear, LstmCell, MaxPool2d, Mse, MultiheadAttention,
+        Reduction, Relu, RmsNorm, Sequential, Sigmoid, Silu, Tanh, bce_with_logits, cross_entropy,
+        huber, l1, mse, summary,
+    };
+    pub use crate::optim::{
+        Adam, AdamW, Lamb, Optimizer, RmsProp, Schedule, Sgd, clip_grad_norm, clip_grad_value,
+    };
+    pub use crate::parallel::{Across, Launch, ReduceOp, Sharded, World};
+    pub use crate::{
+        Attention, Buffer, Convolution, DType, DynLayer, Grads, INFER, Jacobian, Keep, Layer, Loss,
+        Mode, Module, Param, Params, PerSample, Pooling, SampleNorms, Tensor, cat, explain,
+        forward, graph, no_grad, stack,
+    };
 }

@@ -26,9 +26,3 @@ pub use report::{Entry, OpSite, Reason, Report};
 pub use set::{HookResult, Hooks};
 pub use stock::{Norms, clamp, reverse, scale};
 pub use windows::windows;
-
-/// What `gradwright::prelude` takes from this crate.
-#[doc(hidden)]
-pub mod prelude {
-    pub use crate::{At, Hookable, Hooks, Report};
-}

@@ -30,9 +30,3 @@ pub use metrics::Metrics;
 pub use numpy::{read_npy, read_npz};
 pub use table::{Classes, CsvOptions, DecimalMark, Table, read_csv};
 pub use weights::{load, load_partial, load_state_dict, save, state_dict};
-
-/// What `gradwright::prelude` takes from this crate.
-#[doc(hidden)]
-pub mod prelude {
-    pub use crate::{Batches, Checkpoint};
-}

@@ -58,7 +58,7 @@ impl Aggregate for Jacobian {
         grads: &mut Grads,
     ) -> Result<Aggregation, AggregateError> {
         assert!(
-            !(0..self.losses()).any(|loss| self.row(loss).is_unreduced()),
+            !(0..self.loss_count()).any(|loss| self.row(loss).is_unreduced()),
             "aggregate: the Jacobian holds this rank's gradients only. Call `reduce` first, or the \
              result would depend on how the batch was split"
         );
@@ -96,7 +96,7 @@ fn combine(
     targets: &[usize],
     grads: &mut Grads,
 ) -> Result<(), AggregateError> {
-    let (given, losses) = (weights.len(), jacobian.losses());
+    let (given, losses) = (weights.len(), jacobian.loss_count());
     assert!(given == losses, "aggregate: the aggregator gave {given} weights for {losses} losses");
     if let Some(loss) = weights.iter().position(|weight| !weight.is_finite()) {
         return Err(AggregateError::NonFiniteWeight { loss, weight: weights[loss] });

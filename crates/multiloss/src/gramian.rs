@@ -34,7 +34,7 @@ impl Gramian {
             jacobian.index().slots().partition(|&slot| jacobian.is_shared(slot) == Some(true));
         let products = Matrix::from_tensor(&jacobian.shared_gramian());
         let takes_part = |loss| shared.iter().any(|&slot| jacobian.row(loss).slot(slot).is_some());
-        let is_ordinary = (0..jacobian.losses())
+        let is_ordinary = (0..jacobian.loss_count())
             .all(|loss| ORDINARY.contains(&products[(loss, loss)]) || !takes_part(loss));
         let mut head_gradients = heads.iter().flat_map(|&slot| gradients(jacobian, slot));
         if is_ordinary && head_gradients.all(|(_, g)| gram(&[g])[0].is_finite()) {
@@ -73,7 +73,7 @@ impl Gramian {
     }
 
     /// The number of losses.
-    pub fn losses(&self) -> usize {
+    pub fn loss_count(&self) -> usize {
         self.scaled.size()
     }
 
@@ -108,14 +108,17 @@ impl Gramian {
 
     /// The products divided by their trace, or zeros if the trace is under `least_trace`.
     pub(crate) fn with_unit_trace(&self, least_trace: f64) -> Matrix {
-        let trace: f64 = (0..self.losses()).map(|k| self.scaled[(k, k)]).sum();
+        let trace: f64 = (0..self.loss_count()).map(|k| self.scaled[(k, k)]).sum();
         let counts = trace * self.unit * self.unit >= least_trace;
-        Matrix::new(self.losses(), |i, j| if counts { self.scaled[(i, j)] / trace } else { 0.0 })
+        Matrix::new(
+            self.loss_count(),
+            |i, j| if counts { self.scaled[(i, j)] / trace } else { 0.0 },
+        )
     }
 
     #[track_caller]
     fn entry(&self, op: &str, a: usize, b: usize) -> f64 {
-        let (last, losses) = (a.max(b), self.losses());
+        let (last, losses) = (a.max(b), self.loss_count());
         assert!(last < losses, "Gramian::{op}: there is no loss {last}; it has {losses}");
         self.scaled[(a, b)]
     }
@@ -139,7 +142,7 @@ impl Gramian {
         let all = shared.iter().flat_map(|&slot| gradients(jacobian, slot));
         let largest = all.flat_map(|(_, g)| g.to_vec::<f64>()).map(f64::abs).fold(0.0, f64::max);
         let unit = power_of_two_below(largest);
-        let mut products = Matrix::new(jacobian.losses(), |_, _| 0.0);
+        let mut products = Matrix::new(jacobian.loss_count(), |_, _| 0.0);
         for &slot in shared {
             let in_units = |g: &Tensor| g.to_vec::<f64>().iter().map(|x| x / unit).collect();
             let rows: Vec<(usize, Vec<f64>)> =
@@ -159,7 +162,7 @@ pub(crate) fn gradients(
     jacobian: &Jacobian,
     slot: usize,
 ) -> impl Iterator<Item = (usize, &Tensor)> {
-    (0..jacobian.losses()).filter_map(move |loss| Some((loss, jacobian.row(loss).slot(slot)?)))
+    (0..jacobian.loss_count()).filter_map(move |loss| Some((loss, jacobian.row(loss).slot(slot)?)))
 }
 
 pub(crate) fn is_finite(tensor: &Tensor) -> bool {
@@ -167,7 +170,7 @@ pub(crate) fn is_finite(tensor: &Tensor) -> bool {
 }
 
 fn require_finite(jacobian: &Jacobian) -> Result<(), AggregateError> {
-    for loss in 0..jacobian.losses() {
+    for loss in 0..jacobian.loss_count() {
         if let Some((name, _)) = jacobian.row(loss).iter().find(|(_, g)| !is_finite(g)) {
             return Err(AggregateError::NonFiniteGradient { loss, param: name.to_owned() });
         }

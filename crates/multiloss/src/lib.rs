@@ -39,7 +39,7 @@ pub trait Aggregator {
     /// Says how many calls of [`weights`](Self::weights) came before the next one.
     ///
     /// Call it when resuming a run. It restores all the state that any aggregator here has.
-    fn set_step(&mut self, step: u64) {
+    fn set_step(&mut self, step: usize) {
         let _ = step;
     }
 }
@@ -49,13 +49,7 @@ impl<A: Aggregator + ?Sized> Aggregator for Box<A> {
         (**self).weights(gramian)
     }
 
-    fn set_step(&mut self, step: u64) {
+    fn set_step(&mut self, step: usize) {
         (**self).set_step(step);
     }
-}
-
-/// What `gradwright::prelude` takes from this crate.
-#[doc(hidden)]
-pub mod prelude {
-    pub use crate::{Aggregate, Aggregator, PcGrad};
 }

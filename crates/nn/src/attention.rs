@@ -112,7 +112,7 @@ fn future(queries: usize, keys: usize, causal: bool) -> Tensor {
 /// As a [`Layer`] it is self-attention without a mask.
 ///
 /// ```
-/// # use gradwright_autodiff::prelude::*;
+/// # use gradwright_autodiff::*;
 /// # use gradwright_nn::*;
 /// let attention = MultiheadAttention::new(16, 4).causal(true);
 /// let real = Tensor::from_vec(vec![true, true, false], [1, 3]); // the last position is padding

@@ -5,7 +5,7 @@ use gradwright::{DynLayer, Layer, Module, Tensor, graph};
 /// Layers applied one after another. Their parameters are named by position: `0.weight`.
 ///
 /// ```
-/// # use gradwright_autodiff::prelude::*;
+/// # use gradwright_autodiff::*;
 /// # use gradwright_nn::*;
 /// let net = Sequential::new().then(Linear::new(4, 8)).then(Relu).then(Linear::new(8, 2));
 /// assert_eq!(net.forward(&Tensor::zeros([5, 4])).shape(), [5, 2]);

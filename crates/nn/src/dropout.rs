@@ -7,7 +7,7 @@ use gradwright::{DType, Layer, Mode, Module, Tensor, graph};
 ///
 /// ```
 /// # extern crate gradwright_autodiff as gradwright;
-/// # use gradwright::prelude::*;
+/// # use gradwright::*;
 /// # use gradwright_nn::*;
 /// let (dropout, x) = (Dropout::new(1.0), Tensor::ones([3]));
 /// assert_eq!(dropout.forward(&x).to_vec::<f32>(), [1.0; 3]);

@@ -8,7 +8,7 @@ use gradwright::{Layer, Module, Param, Tensor, graph};
 /// would be a second parameter.
 ///
 /// ```
-/// # use gradwright_autodiff::prelude::*;
+/// # use gradwright_autodiff::*;
 /// # use gradwright_nn::*;
 /// let table = Embedding::new(100, 16);
 /// let features = table.forward(&Tensor::randint(100, [2, 7]));

@@ -31,19 +31,3 @@ pub use loss::*;
 pub use norm::*;
 pub use recurrent::*;
 pub use summary::*;
-
-/// What `gradwright::prelude` takes from this crate.
-#[doc(hidden)]
-pub mod prelude {
-    pub use crate::activation::*;
-    pub use crate::attention::*;
-    pub use crate::container::*;
-    pub use crate::conv::*;
-    pub use crate::dropout::*;
-    pub use crate::embedding::*;
-    pub use crate::linear::*;
-    pub use crate::loss::*;
-    pub use crate::norm::*;
-    pub use crate::recurrent::*;
-    pub use crate::summary::*;
-}

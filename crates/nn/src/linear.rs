@@ -7,7 +7,7 @@ use crate::init::layer_default;
 /// `x · weightᵀ + bias`, over the last axis.
 ///
 /// ```
-/// # use gradwright_autodiff::prelude::*;
+/// # use gradwright_autodiff::*;
 /// # use gradwright_nn::*;
 /// let mut layer = Linear::new(2, 1).no_bias();
 /// layer.weight.set(Tensor::from_vec(vec![3.0f32, 4.0], [1, 2]));

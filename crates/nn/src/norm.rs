@@ -30,7 +30,7 @@ fn expect_channels(op: &str, shape: &[usize], channels: usize) {
 /// Standardises the trailing axes, then scales and shifts each element.
 ///
 /// ```
-/// # use gradwright_autodiff::prelude::*;
+/// # use gradwright_autodiff::*;
 /// # use gradwright_nn::*;
 /// let y = LayerNorm::new([2]).forward(&Tensor::from_vec(vec![1.0f32, 5.0], [1, 2]));
 /// assert_eq!(format!("{:.2}", y.squeeze(0)), "tensor([-1.00,  1.00])");

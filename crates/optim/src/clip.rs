@@ -42,7 +42,7 @@ pub fn grad_norm(grads: &Grads, norm: Norm) -> f64 {
 ///
 /// ```
 /// # extern crate gradwright_autodiff as gradwright;
-/// # use gradwright::prelude::*;
+/// # use gradwright::*;
 /// # use gradwright_optim::*;
 /// let w = Param::new(Tensor::from_vec(vec![1.5f32, 2.0], [2]));
 /// let mut grads = Grads::new(&w);

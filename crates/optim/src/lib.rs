@@ -30,14 +30,6 @@ pub use schedule::{BatchScaling, Schedule};
 pub use sgd::Sgd;
 pub use state::{State, StateError};
 
-/// What `gradwright::prelude` takes from this crate.
-#[doc(hidden)]
-pub mod prelude {
-    pub use crate::{
-        Adam, AdamW, Lamb, Optimizer, RmsProp, Schedule, Sgd, clip_grad_norm, clip_grad_value,
-    };
-}
-
 /// What sharding needs. No stability is promised.
 #[doc(hidden)]
 pub mod __private {

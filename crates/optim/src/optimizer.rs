@@ -15,7 +15,7 @@ use crate::{State, StateError, range};
 ///
 /// ```
 /// # extern crate gradwright_autodiff as gradwright;
-/// # use gradwright::prelude::*;
+/// # use gradwright::*;
 /// # use gradwright_optim::*;
 /// let mut w = Param::new(Tensor::scalar(3.0));
 /// let (mut grads, mut optimizer) = (Grads::new(&w), Sgd::new(0.25));

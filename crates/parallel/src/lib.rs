@@ -28,9 +28,3 @@ pub use launch::Launch;
 pub use reduction::{Across, Bucket, Distributed, Reduced, Syncing, bf16_compressed};
 pub use sharded::Sharded;
 pub use world::World;
-
-/// What `gradwright::prelude` takes from this crate.
-#[doc(hidden)]
-pub mod prelude {
-    pub use crate::{Across, Launch, ReduceOp, Sharded, World};
-}

@@ -21,7 +21,7 @@ pub struct Accountant {
 struct Phase {
     rate: f64,
     noise: f64,
-    steps: u64,
+    steps: usize,
 }
 
 impl Accountant {
@@ -38,7 +38,7 @@ impl Accountant {
         &mut self,
         sampler: &PoissonSampler,
         noise_multiplier: f64,
-        steps: u64,
+        steps: usize,
     ) -> Result<(), PrivacyError> {
         require_noise(noise_multiplier)?;
         self.count(sampler.rate(), noise_multiplier, steps);
@@ -46,8 +46,8 @@ impl Accountant {
     }
 
     /// The number of steps counted.
-    pub fn steps(&self) -> u64 {
-        self.phases.iter().map(|phase| phase.steps).fold(0, u64::saturating_add)
+    pub fn steps(&self) -> usize {
+        self.phases.iter().map(|phase| phase.steps).fold(0, usize::saturating_add)
     }
 
     /// An epsilon for which all the steps together are `(epsilon, delta)`-differentially private.
@@ -76,7 +76,7 @@ impl Accountant {
     pub fn noise_for(
         &self,
         sampler: &PoissonSampler,
-        steps: u64,
+        steps: usize,
         epsilon: f64,
         delta: f64,
     ) -> Result<f64, PrivacyError> {
@@ -121,12 +121,12 @@ impl Accountant {
                 let row = format!("{steps} steps at rate {rate} with noise {noise}");
                 return Err(PrivacyError::State(row));
             }
-            accountant.count(rate, noise, steps as u64);
+            accountant.count(rate, noise, steps as usize);
         }
         Ok(accountant)
     }
 
-    pub(crate) fn count(&mut self, rate: f64, noise: f64, steps: u64) {
+    pub(crate) fn count(&mut self, rate: f64, noise: f64, steps: usize) {
         match self.phases.iter_mut().find(|phase| (phase.rate, phase.noise) == (rate, noise)) {
             Some(phase) => phase.steps = phase.steps.saturating_add(steps),
             None => self.phases.extend((steps > 0).then_some(Phase { rate, noise, steps })),

@@ -47,7 +47,7 @@ impl<'a> Trainer<'a> {
             _ => {
                 let jacobian = Jacobian::new(&net, tasks).across(world, &mut net)?;
                 let mut aggregator = options.new_aggregator();
-                aggregator.set_step(optimizer.steps() as u64);
+                aggregator.set_step(optimizer.steps());
                 Gradients::Several { jacobian, aggregator, combined: Grads::new(&net) }
             }
         };

@@ -5,13 +5,17 @@ use quote::ToTokens;
 
 const LONGEST: usize = 72;
 
+/// What lowering makes of an iterator's `.sum`.
+const REWRITTEN_SUM: &str = ".collect::<::std::vec::Vec<_>>().sum_of_terms";
+
 /// The tokens on one line, spaced as the user spaced them, and cut short if long.
 pub fn of(tokens: &impl ToTokens) -> String {
     let mut writer = Writer { text: String::new(), end: None };
     writer.stream(tokens.to_token_stream());
-    match writer.text.char_indices().nth(LONGEST) {
-        Some((cut, _)) => format!("{}…", &writer.text[..cut]),
-        None => writer.text,
+    let text = writer.text.replace(REWRITTEN_SUM, ".sum");
+    match text.char_indices().nth(LONGEST) {
+        Some((cut, _)) => format!("{}…", &text[..cut]),
+        None => text,
     }
 }
 

@@ -150,7 +150,7 @@ struct UnitLength;
 
 impl Aggregator for UnitLength {
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
-        (0..gramian.losses()).map(|loss| 1.0 / gramian.norm(loss)).collect()
+        (0..gramian.loss_count()).map(|loss| 1.0 / gramian.norm(loss)).collect()
     }
 }
 

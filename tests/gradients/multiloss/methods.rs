@@ -45,9 +45,9 @@ fn pcgrad_never_projects_a_gradient_against_itself() {
 #[test]
 fn pcgrad_draws_its_order_from_seed_and_step_alone() {
     let gramian = gramian(&rows(&THREE));
-    let run = |mut pcgrad: Box<dyn Aggregator>, steps: std::ops::Range<u64>| {
+    let run = |mut pcgrad: Box<dyn Aggregator>, steps: std::ops::Range<usize>| {
         pcgrad.set_step(steps.start);
-        gradwright::seed(steps.start);
+        gradwright::seed(steps.start as u64);
         steps.map(|_| pcgrad.weights(&gramian)).collect::<Vec<_>>()
     };
     let seeded = |seed| Box::new(PcGrad::new().seed(seed));
@@ -95,7 +95,7 @@ fn scale_balancing_methods_on_orthogonal_gradients() {
 #[test]
 fn cosines_show_conflict() {
     let gramian = gramian(&rows(&[[1.0, 0.0], [-3.0, 4.0], [0.0, 0.0]]));
-    assert_eq!((gramian.losses(), gramian.dot(0, 1), gramian.norm(1)), (3, -3.0, 5.0));
+    assert_eq!((gramian.loss_count(), gramian.dot(0, 1), gramian.norm(1)), (3, -3.0, 5.0));
     assert_eq!([0, 1, 2].map(|loss| gramian.cosine(0, loss)), [1.0, -0.6, 0.0]);
 }
 

@@ -9,7 +9,7 @@ fn sampler(samples: usize, batch: usize) -> PoissonSampler {
     PoissonSampler::new(samples, batch).unwrap()
 }
 
-fn after(sampler: PoissonSampler, noise: f64, steps: u64) -> Accountant {
+fn after(sampler: PoissonSampler, noise: f64, steps: usize) -> Accountant {
     let mut accountant = Accountant::new();
     accountant.record(&sampler, noise, steps).unwrap();
     accountant

@@ -79,3 +79,12 @@ fn random_integers_cover_their_range_and_follow_the_seed() {
     order.sort();
     assert_eq!((integers, order), (vec![0, 1, 2], (0..50).collect()));
 }
+
+#[test]
+fn ndarray_converts_in_logical_order() {
+    let array = gradwright::ndarray::array![[1.0f32, 2.0, 3.0], [4.0, 5.0, 6.0]];
+    let transposed = Tensor::from_ndarray(&array.t());
+    assert_eq!((transposed.shape(), transposed.dtype()), (&[3, 2][..], DType::F32));
+    assert_eq!(transposed.to_vec::<f32>(), [1.0, 4.0, 2.0, 5.0, 3.0, 6.0]);
+    assert_eq!(transposed.transpose(0, 1).to_ndarray::<f64>(), array.mapv(f64::from).into_dyn());
+}

@@ -49,12 +49,12 @@ impl Jacobian {
         let is_empty = |row: &Grads| self.index().slots().all(|slot| row.held(slot).is_none());
         match self.held(slot).count() {
             1 if self.rows.iter().any(is_empty) => None,
-            losses => Some(losses > 1 || losses == self.losses()),
+            losses => Some(losses > 1 || losses == self.loss_count()),
         }
     }
 
     /// The number of losses.
-    pub fn losses(&self) -> usize {
+    pub fn loss_count(&self) -> usize {
         self.rows.len()
     }
 
@@ -74,7 +74,7 @@ impl Jacobian {
     /// Opens a micro-batch, with a count for each loss. See [`Grads::batch`].
     #[track_caller]
     pub fn batch(&mut self, counts: &[usize]) {
-        let (needed, given) = (self.losses(), counts.len());
+        let (needed, given) = (self.loss_count(), counts.len());
         assert!(
             needed == given,
             "Jacobian::batch: needs a count for each of {needed} losses, not {given}"
@@ -120,7 +120,7 @@ impl Jacobian {
     }
 
     fn gramian_over(&self, slots: impl IntoIterator<Item = usize>) -> Tensor {
-        let size = self.losses();
+        let size = self.loss_count();
         let mut total = vec![0.0; size * size];
         for slot in slots {
             let (losses, grads): (Vec<usize>, Vec<&Held>) = self.held(slot).unzip();
@@ -149,7 +149,7 @@ impl Jacobian {
 
     #[track_caller]
     fn checked(&self, loss: usize) -> usize {
-        let losses = self.losses();
+        let losses = self.loss_count();
         assert!(loss < losses, "Jacobian: there is no loss {loss}; it has {losses}");
         loss
     }
@@ -167,7 +167,7 @@ impl Collect for Jacobian {
     }
 
     fn begin(&mut self, pass: &PassInfo<'_>) {
-        let (needed, given) = (self.losses(), pass.lanes);
+        let (needed, given) = (self.loss_count(), pass.lanes);
         assert!(
             needed == given,
             "backward: the Jacobian is for {needed} losses, but the pass has {given}"

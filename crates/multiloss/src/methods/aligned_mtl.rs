@@ -23,7 +23,7 @@ impl AlignedMtl {
 
 impl Aggregator for AlignedMtl {
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
-        let mean = uniform(gramian.losses());
+        let mean = uniform(gramian.loss_count());
         let pairs = nonzero_eigenpairs(gramian.scaled());
         let smallest = pairs.iter().map(|(value, _)| *value).fold(f64::INFINITY, f64::min);
         let mut weights = vec![0.0; mean.len()];

@@ -39,7 +39,7 @@ impl CaGrad {
 impl Aggregator for CaGrad {
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
         let products = gramian.with_unit_trace(self.norm_eps);
-        let mean = uniform(gramian.losses());
+        let mean = uniform(gramian.loss_count());
         let (overlaps, mean_norm) = (products.times(&mean), products.norm_of(&mean));
         let problem = Problem { products, overlaps, mean_norm, radius: self.c * mean_norm };
         let best = problem.minimum(self.norm_eps);

@@ -23,7 +23,7 @@ impl ImtlG {
 impl Aggregator for ImtlG {
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
         let products = gramian.scaled();
-        let norms: Vec<f64> = (0..gramian.losses()).map(|k| products[(k, k)].sqrt()).collect();
+        let norms: Vec<f64> = (0..gramian.loss_count()).map(|k| products[(k, k)].sqrt()).collect();
         let mut v = vec![0.0; norms.len()];
         for (value, vector) in nonzero_eigenpairs(products) {
             let amount = dot(&vector, &norms) / value;

@@ -17,7 +17,7 @@ impl Sum {
 
 impl Aggregator for Sum {
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
-        vec![1.0; gramian.losses()]
+        vec![1.0; gramian.loss_count()]
     }
 }
 
@@ -35,7 +35,7 @@ impl Mean {
 
 impl Aggregator for Mean {
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
-        uniform(gramian.losses())
+        uniform(gramian.loss_count())
     }
 }
 
@@ -62,7 +62,7 @@ impl FixedWeights {
 impl Aggregator for FixedWeights {
     #[track_caller]
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
-        let (given, losses) = (self.weights.len(), gramian.losses());
+        let (given, losses) = (self.weights.len(), gramian.loss_count());
         assert!(given == losses, "FixedWeights: has {given} weights for {losses} losses");
         self.weights.clone()
     }

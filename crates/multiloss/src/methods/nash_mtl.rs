@@ -29,11 +29,11 @@ impl NashMtl {
 impl Aggregator for NashMtl {
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
         let players: Vec<usize> =
-            (0..gramian.losses()).filter(|&loss| gramian.norm(loss) >= LEAST_NORM).collect();
+            (0..gramian.loss_count()).filter(|&loss| gramian.norm(loss) >= LEAST_NORM).collect();
         let cosines = Matrix::new(players.len(), |i, j| {
             if i == j { 1.0 + RIDGE } else { gramian.cosine(players[i], players[j]) }
         });
-        let mut weights = vec![0.0; gramian.losses()];
+        let mut weights = vec![0.0; gramian.loss_count()];
         for (&loss, share) in players.iter().zip(bargain(&cosines)) {
             weights[loss] = share / gramian.norm(loss);
         }

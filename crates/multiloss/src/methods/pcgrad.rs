@@ -64,7 +64,7 @@ impl PcGrad {
 impl Aggregator for PcGrad {
     #[track_caller]
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
-        let (losses, products) = (gramian.losses(), gramian.scaled());
+        let (losses, products) = (gramian.loss_count(), gramian.scaled());
         let order = self.order.clone().unwrap_or_else(|| self.drawn_order(losses));
         let given = order.len();
         assert!(given == losses, "PcGrad: has an order for {given} losses, but there are {losses}");
@@ -86,7 +86,7 @@ impl Aggregator for PcGrad {
         weights
     }
 
-    fn set_step(&mut self, step: u64) {
-        self.step = step;
+    fn set_step(&mut self, step: usize) {
+        self.step = step as u64;
     }
 }

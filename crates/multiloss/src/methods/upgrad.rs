@@ -45,7 +45,7 @@ impl Default for UpGrad {
 
 impl Aggregator for UpGrad {
     fn weights(&mut self, gramian: &Gramian) -> Vec<f64> {
-        let (losses, products) = (gramian.losses(), gramian.with_unit_trace(self.norm_eps));
+        let (losses, products) = (gramian.loss_count(), gramian.with_unit_trace(self.norm_eps));
         let regular =
             Matrix::new(losses, |i, j| products[(i, j)] + self.reg_eps * f64::from(i == j));
         let mut sum = vec![1.0; losses];

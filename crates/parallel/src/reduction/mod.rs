@@ -63,7 +63,7 @@ impl Rows for Grads {
 
 impl Rows for Jacobian {
     fn row_count(&self) -> usize {
-        self.losses()
+        self.loss_count()
     }
 
     fn grads_of(&mut self, row: usize) -> &mut Grads {

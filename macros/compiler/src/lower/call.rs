@@ -194,7 +194,8 @@ fn with_result(hoisted: Hoisted, value: TokenStream, notes: TokenStream, extent:
 fn method_site(call: &ExprMethodCall) -> Site {
     let mut text = text::of(call);
     if text::is_cut(&text) {
-        text = format!("….{}({})", call.method, text::of(&call.args));
+        let method = call.method.to_string().replace("sum_of_terms", "sum");
+        text = format!("….{method}({})", text::of(&call.args));
     }
     Site { text, span: call.method.span() }
 }

@@ -136,10 +136,11 @@ pub struct MultiTask {
 #[graph]
 impl MultiTask {
     pub fn new(tasks: usize) -> Self {
-        Self {
-            trunk: Mlp::relu(&[256, 512, 512, 256]),
-            heads: vec![Mlp::relu(&[256, 64, 1]); tasks],
-        }
+        Self::with_trunk(&[256, 512, 512, 256], tasks)
+    }
+
+    pub fn with_trunk(widths: &[usize], tasks: usize) -> Self {
+        Self { trunk: Mlp::relu(widths), heads: vec![Mlp::relu(&[256, 64, 1]); tasks] }
     }
 
     pub fn losses(&self, x: &Tensor, targets: &[Tensor]) -> Vec<Tensor> {

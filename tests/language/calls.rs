@@ -220,3 +220,34 @@ fn recomputation_repeats_the_random_draws() {
     });
     result.unwrap();
 }
+
+#[derive(Module, Clone)]
+struct StraightThrough;
+
+#[graph]
+impl StraightThrough {
+    fn round(&self, x: &Tensor) -> Tensor {
+        x + (x.round() - x).detach()
+    }
+}
+
+#[derive(Module, Clone)]
+struct Quantised {
+    weight: Param,
+    rounding: StraightThrough,
+}
+
+#[graph(check)]
+impl Quantised {
+    fn forward(&self, x: f64) -> Tensor {
+        self.rounding.round(&self.weight) * x
+    }
+}
+
+#[test]
+fn the_check_tells_a_method_from_the_cutting_op_of_its_name() {
+    let net = Quantised { weight: Param::new(Tensor::scalar(1.25)), rounding: StraightThrough };
+    let mut grads = Grads::new(&net);
+    assert_eq!(forward!(net.forward(3.0)).backward(&mut grads).loss(), 3.0);
+    assert_eq!(grads.of(&net.weight).unwrap().item::<f64>(), 3.0);
+}

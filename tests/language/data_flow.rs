@@ -195,3 +195,21 @@ fn an_iterators_sum_of_tensors_or_of_numbers() {
     check!(|a, b, _| sums(a, b));
     check!(|a, b, c| [a, b, c].into_iter().sum::<Tensor>().tanh());
 }
+
+#[test]
+fn a_mapped_closure_keeps_its_types_and_its_names() {
+    check!(|a, _, _| a * [1, 2].into_iter().map(|i: u8| !i as f64).sum::<f64>());
+    check!(|a, _, _| a * (0..2).map(|_| -> u8 { !1 }).collect::<Vec<_>>()[0] as f64);
+    check!(|a, b, _| [a, b].iter().map(|item: &&Param| -> Tensor { item.tanh() }).sum::<Tensor>());
+    check!(|a, b, _| [a, b].into_iter().map(|mapped| mapped * 2.0).sum::<Tensor>());
+    check!(|a, _, _| {
+        let mut factor = 1.0;
+        let total: f64 = (0..2)
+            .map(move |_| {
+                factor *= 0.5;
+                factor
+            })
+            .sum();
+        a * total * factor
+    });
+}

@@ -160,7 +160,8 @@ impl<'a> Analysis<'a> {
             ));
         }
         let origins = sources.iter().flat_map(of_flow);
-        let Some(cut) = slot.filter(|slot| names::CUTS.contains(&&*slot.callee)) else {
+        let arguments = sources.len().saturating_sub(1);
+        let Some(cut) = slot.filter(|slot| names::CUTS.contains(&(&slot.callee, arguments))) else {
             return Ok(origins.collect());
         };
         Ok(origins

@@ -53,15 +53,24 @@ pub trait Terms<T>: IntoIterator<Item = T> + Sized {
 
 impl<T> Terms<T> for Vec<T> {}
 
+/// What tensors may be summed to. Another type's `Sum` may compute anything.
+#[diagnostic::on_unimplemented(
+    message = "the sum of tensors as `{Self}` has no backward",
+    note = "write `.sum::<Tensor>()`, and build the value from that"
+)]
+pub trait SumOfTensors: From<Tensor> {}
+
+impl SumOfTensors for Tensor {}
+
 /// The twin of [`Terms`], for tensors.
 pub trait TensorTerms {
     /// Each term gets the gradient.
-    fn __graph_sum_of_terms<S: From<Tensor>>(&self) -> (S, Listed<(), 0>);
+    fn __graph_sum_of_terms<S: SumOfTensors>(&self) -> (S, Listed<(), 0>);
 }
 
 impl<T: Borrow<Tensor>> TensorTerms for Vec<T> {
     #[track_caller]
-    fn __graph_sum_of_terms<S: From<Tensor>>(&self) -> (S, Listed<(), 0>) {
+    fn __graph_sum_of_terms<S: SumOfTensors>(&self) -> (S, Listed<(), 0>) {
         let total = <Tensor as Sum<&Tensor>>::sum(self.iter().map(Borrow::borrow));
         let terms: Vec<&dyn Argument> = self.iter().map(|term| term.borrow() as _).collect();
         let (total, op) = record("sum", &terms, total, SampleRule::Elementwise, (), |(), to| {

@@ -5,6 +5,7 @@ mod call;
 mod control;
 mod dispatch;
 mod expr;
+mod iterators;
 mod macros;
 pub mod names;
 mod pattern;

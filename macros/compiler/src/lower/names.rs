@@ -77,28 +77,29 @@ pub const INERT_MACROS: &[&str] = &[
     "writeln",
 ];
 
-/// Ops that pass no gradient, for `#[graph(check)]`.
-pub const CUTS: &[&str] = &[
-    "argmax",
-    "argmin",
-    "detach",
-    "eq",
-    "floor",
-    "ge",
-    "gt",
-    "item",
-    "le",
-    "lt",
-    "multinomial",
-    "ne",
-    "one_hot",
-    "ones_like",
-    "rank",
-    "round",
-    "sign",
-    "size",
-    "to_vec",
-    "zeros_like",
+/// Ops that pass no gradient, for `#[graph(check)]`, with the number of their arguments. That tells
+/// most methods of the user's with the same name apart.
+pub const CUTS: &[(&str, usize)] = &[
+    ("argmax", 1),
+    ("argmin", 1),
+    ("detach", 0),
+    ("eq", 1),
+    ("floor", 0),
+    ("ge", 1),
+    ("gt", 1),
+    ("item", 0),
+    ("le", 1),
+    ("lt", 1),
+    ("multinomial", 1),
+    ("ne", 1),
+    ("one_hot", 1),
+    ("ones_like", 0),
+    ("rank", 0),
+    ("round", 0),
+    ("sign", 0),
+    ("size", 1),
+    ("to_vec", 0),
+    ("zeros_like", 0),
 ];
 
 /// Standard types and traits, whose associated functions have no twins.

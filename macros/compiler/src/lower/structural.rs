@@ -1,9 +1,7 @@
 //! Standard methods that move values without computing, known by name.
 
-use quote::{quote, quote_spanned};
-use syn::spanned::Spanned;
-use syn::visit::{self, Visit};
-use syn::{Expr, ExprMethodCall, Ident};
+use quote::quote;
+use syn::{Expr, ExprMethodCall};
 
 use super::assign::root_variable;
 use super::dispatch::Hoisted;
@@ -164,56 +162,4 @@ impl Lowerer {
         *expr = hoisted.around(quote!(#lent #body));
         Some(flow)
     }
-
-    /// `items.map(|item| body).collect()` as a loop, so that the body is lowered too.
-    fn collected_map(&mut self, collect: &ExprMethodCall) -> Option<Expr> {
-        let Expr::MethodCall(map) = &*collect.receiver else { return None };
-        let Expr::Closure(closure) = map.args.first()? else { return None };
-        let fits = collect.method == "collect" && map.method == "map" && closure.inputs.len() == 1;
-        if !fits || leaves_early(&closure.body) {
-            return None;
-        }
-        let (items, item, body) = (&map.receiver, &closure.inputs[0], &closure.body);
-        let item = if let syn::Pat::Type(typed) = item { &typed.pat } else { item };
-        let (span, turbofish) = (map.method.span(), &collect.turbofish);
-        let mapped = Ident::new("mapped", proc_macro2::Span::mixed_site().located_at(body.span()));
-        // Variables are looked up by their spelling alone.
-        let mapped = if self.lookup("mapped").is_some() { self.fresh("mapped") } else { mapped };
-        syn::parse2(quote_spanned!(span=> ({
-            let mut #mapped = ::std::vec::Vec::new();
-            for #item in (#items) { #mapped.push(#body); }
-            #mapped.into_iter().collect #turbofish ()
-        })))
-        .ok()
-    }
-
-    /// An iterator's `sum()` as a call on its collected terms, which has a twin.
-    fn collected_sum(&self, sum: &ExprMethodCall) -> Option<Expr> {
-        let (terms, turbofish) = (&sum.receiver, &sum.turbofish);
-        let source = match &**terms {
-            Expr::MethodCall(map) if map.method == "map" => &map.receiver,
-            _ => terms,
-        };
-        if !(sum.method == "sum" && sum.args.is_empty() && self.is_iterator(source)) {
-            return None;
-        }
-        syn::parse2(quote_spanned!(sum.method.span()=>
-            #terms.collect::<::std::vec::Vec<_>>().sum_of_terms #turbofish ()
-        ))
-        .ok()
-    }
-}
-
-/// Whether a closure's body holds a `return` or a `?`, which would mean something else in a loop.
-fn leaves_early(body: &Expr) -> bool {
-    struct Search(bool);
-    impl Visit<'_> for Search {
-        fn visit_expr(&mut self, expr: &Expr) {
-            self.0 |= matches!(expr, Expr::Return(_) | Expr::Try(_));
-            visit::visit_expr(self, expr);
-        }
-    }
-    let mut search = Search(false);
-    search.visit_expr(body);
-    search.0
 }

@@ -16,8 +16,8 @@ mod sealed {
 }
 use sealed::Sealed;
 
-/// Stands for one size in [`reshape`](crate::Tensor::reshape) that follows from the others, like
-/// PyTorch's `-1`.
+/// PyTorch's `-1`: one size in [`reshape`](crate::Tensor::reshape) that follows from the others,
+/// or a size that [`expand`](crate::Tensor::expand) keeps.
 pub const INFER: usize = usize::MAX;
 
 /// A shape: an array, slice or `Vec` of sizes, or the size of a lone axis.

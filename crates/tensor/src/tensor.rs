@@ -147,6 +147,7 @@ impl Tensor {
     /// The elements in row-major order, converted to `T`.
     #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Vec<T> {
+        self.expect_whole_range::<T>("to_vec");
         let packed = crate::cpu::copy::packed_as(self, T::DTYPE);
         let values = &packed.data::<T::Raw>()[..self.numel()];
         if let Some(&value) = values.iter().find(|&&raw| !T::holds(raw)) {
@@ -159,6 +160,7 @@ impl Tensor {
     #[track_caller]
     pub fn item<T: Element>(&self) -> T {
         assert!(self.numel() == 1, "item: shape {:?} is not a single value", self.shape());
+        self.expect_whole_range::<T>("item");
         let value = match self.dtype() {
             dtype if dtype == T::DTYPE => self.data::<T::Raw>()[0],
             dtype => Raw::from_f64(with_raw!(dtype, R => self.data::<R>()[0].to_f64())),
@@ -167,6 +169,17 @@ impl Tensor {
             does_not_fit::<T>("item", value);
         }
         T::from_raw(value)
+    }
+
+    /// Refuses to read a NaN, or a float beyond `i64`, as an integer.
+    #[track_caller]
+    fn expect_whole_range<T: Element>(&self, op: &str) {
+        if T::DTYPE == DType::I64 && self.dtype().is_float() {
+            let range = i64::MIN as f64..i64::MAX as f64;
+            if let Some(value) = self.to_vec::<f64>().into_iter().find(|v| !range.contains(v)) {
+                does_not_fit::<T>(op, value);
+            }
+        }
     }
 
     /// A copy of an `ndarray` array.
@@ -211,7 +224,7 @@ impl Tensor {
 }
 
 #[track_caller]
-fn does_not_fit<T: Element>(op: &str, value: T::Raw) -> ! {
+fn does_not_fit<T: Element>(op: &str, value: impl std::fmt::Debug) -> ! {
     panic!("{op}: {value:?} does not fit {}", std::any::type_name::<T>())
 }
 

@@ -103,6 +103,17 @@ fn factors_of_any_magnitude_lose_no_digits() {
 }
 
 #[test]
+fn small_weights_keep_a_tiny_row_that_meets_a_huge_one() {
+    let rows = |first: f32| Tensor::from_vec(vec![first, 1.0], [2, 1]).expand([2, 4]);
+    let weight = Param::new(Tensor::zeros([4, 4]));
+    let (mut jacobian, mut grads) = (Jacobian::new(&weight, 2), Grads::new(&weight));
+    let (x, directions) = (rows(1e37), [rows(1e-30), rows(1e-30)]);
+    forward!(losses(&weight, false, &x, &directions)).backward(&mut jacobian);
+    jacobian.aggregate(&mut FixedWeights::new([1e-10; 2]), &mut grads).unwrap();
+    assert_near(&grads.of(&weight).unwrap().to_vec::<f64>(), &[2e-10 * (1e7 + 1.0); 16], 1e-8);
+}
+
+#[test]
 fn samples_that_nearly_cancel_keep_their_small_gradient() {
     let mut case = Case::new(DType::F32, false);
     let half = case.x.narrow(0, 0, 1);

@@ -85,6 +85,18 @@ fn one_size_of_a_shape_may_be_inferred() {
     let x = Tensor::zeros(24);
     assert_eq!(x.reshape([2, INFER, 4]).shape(), [2, 3, 4]);
     assert_eq!(x.reshape([1, 2, 1, 3, 2, 2]).reshape(INFER).shape(), [24]);
+    assert_eq!(x.reshape([1, 24]).expand([2, 3, INFER]).shape(), [2, 3, 24]);
+}
+
+#[test]
+fn a_deviation_survives_where_its_square_leaves_f32() {
+    for scale in [1e-30f32, 1e30] {
+        let x = Param::new(Tensor::from_vec(vec![scale, -scale, 0.0], 3));
+        let mut grads = Grads::new(&x);
+        let outcome = forward!(x.std(.., 1)).backward(&mut grads);
+        assert_close(&(&outcome.losses[0] / scale), &[1.0], 1e-6);
+        assert_close(grads.of(&x).unwrap(), &[0.5, -0.5, 0.0], 1e-6);
+    }
 }
 
 #[test]
@@ -96,7 +108,10 @@ fn other_integers_are_held_as_i64() {
 
 #[test]
 fn misuse_says_what_to_do() {
-    let cases: [(fn(), &str); 9] = [
+    let cases: [(fn(), &str); 12] = [
+        (|| _ = Tensor::zeros(2).expand([INFER, 2]), "a new axis of shape [2] cannot be INFER"),
+        (|| _ = Tensor::scalar(f64::NAN).item::<u8>(), "item: NaN does not fit u8"),
+        (|| _ = Tensor::scalar(1e30).to_vec::<i64>(), "to_vec: 1e30 does not fit i64"),
         (
             || _ = Tensor::zeros(5).reshape([2, INFER]),
             "shape [5] leaves no one size for INFER beside [2]",

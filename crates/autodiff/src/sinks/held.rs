@@ -16,6 +16,8 @@ use crate::runtime::factored::{Factored, Form};
 
 /// A weighted sum of factors with such a squared norm has lost nothing to the limits of `f32`.
 const SAFE_SUM: Range<f64> = 1e-40..1e40;
+/// A common factor with a larger squared norm could magnify a row that the sum flushed to zero.
+const LARGEST_COMMON: f64 = 1e14;
 
 #[derive(Clone, Debug)]
 pub(super) enum Held {
@@ -125,6 +127,8 @@ impl<'a> Family<'a> {
         let sum = weighted_sum(&self.own_factors().zip(weights).collect::<Vec<_>>());
         let mut factors = [&sum; 2];
         factors[self.common] = &self.outers[0].factors[self.common];
-        SAFE_SUM.contains(&gram(&[&sum])[0]).then(|| product(factors[0], factors[1], 1.0))
+        let is_safe = SAFE_SUM.contains(&gram(&[&sum])[0])
+            && gram(&[factors[self.common]])[0] < LARGEST_COMMON;
+        is_safe.then(|| product(factors[0], factors[1], 1.0))
     }
 }

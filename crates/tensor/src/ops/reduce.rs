@@ -97,7 +97,9 @@ impl Tensor {
     pub fn std(&self, axes: impl Axes, correction: usize) -> Tensor {
         self.expect_float("std");
         let reduced = Reduced::new("std", self, axes);
-        reduced.finish(cpu::reduce::variance(self, &reduced.axes, correction).sqrt())
+        // In `f64`, as for `norm`.
+        let variance = cpu::reduce::variance(&self.to_dtype(DType::F64), &reduced.axes, correction);
+        reduced.finish(variance.sqrt().to_dtype(self.dtype()))
     }
 
     /// The Euclidean norm over `axes`, `√Σx²`.

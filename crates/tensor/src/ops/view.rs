@@ -64,11 +64,15 @@ impl Tensor {
         self.view(layout).derived_from(&[self])
     }
 
-    /// The tensor broadcast to `shape`.
+    /// The tensor broadcast to `shape`, in which [`INFER`] keeps an axis as it is.
     #[track_caller]
     pub fn expand(&self, shape: impl Shape) -> Tensor {
-        let (from, to) = (self.shape(), shape.sizes());
-        let Some(layout) = self.layout.broadcast(to) else {
+        let (from, mut to) = (self.shape(), shape.sizes().iter().copied().collect::<Dims>());
+        for (size, &own) in to.iter_mut().rev().zip(from.iter().rev()) {
+            *size = if *size == INFER { own } else { *size };
+        }
+        assert!(!to.contains(&INFER), "expand: a new axis of shape {from:?} cannot be INFER");
+        let Some(layout) = self.layout.broadcast(&to) else {
             panic!("expand: shape {from:?} does not broadcast to {to:?}");
         };
         self.view(layout).derived_from(&[self])

@@ -78,7 +78,8 @@ impl Tensor {
         self.compare("logical_or", Comparison::Or, other.value())
     }
 
-    /// The values converted to another type. Floats become integers by rounding towards zero.
+    /// The values converted to another type. Floats become integers as by `as`: towards zero, and
+    /// NaN as 0.
     #[track_caller]
     pub fn to_dtype(&self, dtype: DType) -> Tensor {
         cpu::copy::converted(self, dtype).derived_from(&[self])

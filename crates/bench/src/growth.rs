@@ -2,6 +2,7 @@
 
 use std::time::Instant;
 
+use gradwright::nn::init::{Fan, RELU_GAIN, kaiming_normal};
 use gradwright::prelude::*;
 use gradwright_examples::models::ResNet18;
 
@@ -18,9 +19,13 @@ pub fn resized(workload: Workload, [batch, depth, losses]: [usize; 3]) -> Result
     }
     let before = resident_mib("VmRSS")?;
     let mut net = MultiTask::with_trunk(&vec![WIDTH; depth + 1], losses);
+    // Under the default initialisation, the gradients of a deep trunk would vanish.
+    for (_, param) in net.named_params_mut().into_iter().filter(|(_, param)| param.rank() == 2) {
+        param.set(kaiming_normal(param.shape(), Fan::In, RELU_GAIN));
+    }
     let (x, targets) = (Tensor::randn([batch, WIDTH]), Tensor::randn([batch, losses]).split(1, 1));
     let (mut grads, mut jacobian) = (Grads::new(&net), Jacobian::new(&net, losses));
-    let (mut optimizer, mut pcgrad) = (Adam::new(1e-3), PcGrad::new());
+    let (mut optimizer, mut pcgrad) = (Adam::new(1e-5), PcGrad::new());
     let mut durations = Vec::new();
     for _ in 0..41 {
         let start = Instant::now();

@@ -33,7 +33,7 @@ pub struct Options {
     /// The cores to use, in total.
     #[arg(long, default_value_t = 1)]
     threads: usize,
-    /// How often to run each side. The median counts.
+    /// How often to run each side. Its fastest round counts.
     #[arg(long, default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
     /// The timed span of each result.
@@ -135,17 +135,17 @@ fn print_table(
     times: BTreeMap<(String, String), Vec<f64>>,
     peak: f64,
 ) {
-    let medians = times.into_iter().map(|((workload, peer), mut rounds)| {
-        rounds.sort_by(f64::total_cmp);
-        (workload, peer, (rounds[(rounds.len() - 1) / 2] + rounds[rounds.len() / 2]) / 2.0)
+    // Other users of a machine can only slow a round down.
+    let fastest_rounds = times.into_iter().map(|((workload, peer), rounds)| {
+        (workload, peer, rounds.into_iter().fold(f64::INFINITY, f64::min))
     });
-    let medians: Vec<_> = medians.collect();
+    let results: Vec<_> = fastest_rounds.collect();
     println!("FMA peak: {peak:.0} GFLOP/s\n");
     println!("| Workload | Ours, ms | Fastest peer | Its ms | Speed-up | Share of peak |");
     println!("|---|--:|---|--:|--:|--:|");
     for (name, flops) in workloads {
         let (ours, theirs): (Vec<_>, Vec<_>) =
-            medians.iter().filter(|row| row.0 == *name).partition(|row| row.1 == "gradwright");
+            results.iter().filter(|row| row.0 == *name).partition(|row| row.1 == "gradwright");
         let fastest = theirs.into_iter().min_by(|a, b| a.2.total_cmp(&b.2));
         if let (Some((.., ours)), Some((_, peer, theirs))) = (ours.first(), fastest) {
             let share =

@@ -36,6 +36,7 @@ pub mod internal {
     };
     pub use crate::ops::arithmetic::{OperandValue, add_scaled, scale_in_place};
     pub use crate::ops::matmul::add_outer;
+    pub use crate::ops::mse::mse;
     pub use crate::ops::reduce::sum_to;
     pub use crate::random::{RandomState, with_generator};
     pub use crate::shape::{Dims, resolve_axes, resolve_axis};

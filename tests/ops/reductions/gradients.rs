@@ -149,6 +149,7 @@ fn losses() {
         }
     }
     check!(|x: [5], t: [5]| mse(&x, &t) + l1(&x, &t) + huber(&x, &t, 0.5) + bce_with_logits(&x, &t));
+    check!(|x: CUBE, t: CUBE| x.fused_mse(&t, 3));
     check!(|x: [3]| cross_entropy(&x, &Tensor::scalar(1i64)));
     check!(|x: CUBE| x.fused_cross_entropy(&labels, None, -100, 1.0, Reduction::Sum));
 }

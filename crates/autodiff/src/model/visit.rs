@@ -41,7 +41,7 @@ pub type VisitorMut<'a> = Walk<&'a mut Param, &'a mut Buffer, &'a mut Mode>;
 impl<P, B, M> Default for Walk<P, B, M> {
     fn default() -> Self {
         Self {
-            path: String::new(),
+            path: String::with_capacity(64),
             parent: 0,
             params: vec![],
             buffers: vec![],

@@ -14,6 +14,7 @@ pub(crate) mod elementwise;
 pub(crate) mod index;
 pub(crate) mod join;
 mod matmul;
+mod mse;
 pub(crate) mod norm;
 mod reduce;
 mod split;

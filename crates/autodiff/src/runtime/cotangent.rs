@@ -1,10 +1,11 @@
 //! The gradient of a value of any type.
 
-use std::collections::BTreeMap;
 use std::{mem, ops};
 
 use gradwright_tensor::Tensor;
 use gradwright_tensor::internal::{Value, add_scaled};
+
+use super::parts::Parts;
 
 /// The gradient of each loss that reaches a tensor, by lane number in rising order.
 pub(crate) type Lanes = Vec<(usize, Tensor)>;
@@ -24,7 +25,7 @@ enum Repr {
     #[default]
     Zero,
     Tensor(Owed),
-    Parts(BTreeMap<Key, Cotangent>),
+    Parts(Parts<Key, Cotangent>),
 }
 
 /// Lanes that must reach the op that made `value`.
@@ -106,10 +107,10 @@ impl Cotangent {
         }
     }
 
-    fn parts(&mut self) -> &mut BTreeMap<Key, Cotangent> {
+    fn parts(&mut self) -> &mut Parts<Key, Cotangent> {
         if !matches!(self.0, Repr::Parts(_)) {
             self.refuse_misplaced();
-            self.0 = Repr::Parts(BTreeMap::new());
+            self.0 = Repr::Parts(Parts::default());
         }
         match &mut self.0 {
             Repr::Parts(parts) => parts,
@@ -194,7 +195,7 @@ impl ops::AddAssign for Cotangent {
             }
             (Repr::Parts(ours), Repr::Parts(theirs)) => {
                 for (key, part) in mem::take(theirs) {
-                    *ours.entry(key).or_default() += part;
+                    *ours.or_default(key) += part;
                 }
             }
             _ => match self.any_value() {
@@ -218,6 +219,6 @@ impl<K: Into<Key>> ops::Index<K> for Cotangent {
 
 impl<K: Into<Key>> ops::IndexMut<K> for Cotangent {
     fn index_mut(&mut self, key: K) -> &mut Self {
-        self.parts().entry(key.into()).or_default()
+        self.parts().or_default(key.into())
     }
 }

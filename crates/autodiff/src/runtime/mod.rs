@@ -5,6 +5,7 @@ pub(crate) mod factored;
 pub(crate) mod inputs;
 pub(crate) mod linear_map;
 pub(crate) mod op;
+mod parts;
 pub(crate) mod pullback;
 pub(crate) mod recompute;
 pub(crate) mod recording;

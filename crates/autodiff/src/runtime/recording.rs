@@ -71,7 +71,10 @@ impl Scope {
     }
 
     pub(crate) fn resume(progress: Progress) -> Self {
-        Self(CURRENT.replace(Some(Recording { progress, uses: Uses::default() })))
+        Self(CURRENT.replace(Some(Recording {
+            progress,
+            uses: Uses::with_capacity_and_hasher(14, Default::default()),
+        })))
     }
 }
 

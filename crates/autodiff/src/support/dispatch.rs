@@ -103,6 +103,7 @@ pub fn expect_own_twin<Twin, F>(_function: &F) {
 
 /// Panics if a plain inherent method hides a trait's graph method, but nothing hides its twin:
 /// a pass would then run other code than inference does. Each pair is `Self::…` and the trait's.
+#[inline]
 #[track_caller]
 pub fn expect_unhidden([method, of_trait]: [&str; 2], [twin, twin_of_trait]: [&str; 2]) {
     assert!(

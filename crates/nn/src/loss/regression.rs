@@ -36,7 +36,11 @@ impl Mse {
     #[track_caller]
     pub fn loss(&self, prediction: &Tensor, target: &Tensor) -> Tensor {
         expect_alike("mse", prediction, target);
-        reduce((prediction - target).pow(2), self.reduction)
+        match self.reduction {
+            Reduction::Mean => prediction.fused_mse(target, target.numel()),
+            Reduction::Sum => prediction.fused_mse(target, 1),
+            _ => (prediction - target).pow(2),
+        }
     }
 }
 

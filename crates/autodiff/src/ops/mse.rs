@@ -1,0 +1,21 @@
+//! The rule for the squared error.
+
+use gradwright_tensor::Tensor;
+use gradwright_tensor::internal::mse;
+
+use super::Twins;
+use crate::runtime::op::{Op, record};
+use crate::runtime::samples::SampleRule;
+
+impl Twins<'_> {
+    /// The derivative is `2·(x - target) / divisor`, and the opposite for the target.
+    #[track_caller]
+    pub fn __graph_fused_mse(self, target: &Tensor, divisor: usize) -> (Tensor, Op<(Tensor, f64)>) {
+        let (y, differences) = mse(self.0, target, divisor);
+        let (saved, mixed) = ((differences, 2.0 / divisor as f64), SampleRule::Axis(&|_, _| None));
+        record("mse", &[self.0, target], y, mixed, saved, |(differences, slope), to| {
+            to.give(0, |grad| differences * (slope * grad.item::<f64>()));
+            to.give(1, |grad| differences * (-slope * grad.item::<f64>()));
+        })
+    }
+}

@@ -8,7 +8,8 @@ use std::cell::RefCell;
 use std::ops::Range;
 
 use super::kernels::Kernels;
-use super::micro::{Ending, Strip, Term, Transfer};
+use super::micro::{Ending, Strip, TILE_ROWS, Term, Transfer};
+use super::vector::MAX_LANES;
 use super::{Matrix, MatrixMut, Product, Real, Start, Walk};
 
 /// The size of a block of panels.
@@ -20,7 +21,7 @@ const MAX_DEPTH: usize = 1152;
 pub(super) const STRIP_ROWS: usize = 48;
 const MAX_PANEL_BYTES: usize = 256;
 /// A strip whose columns are spread over more than this is gathered, or they evict each other.
-const MAX_SPREAD_BYTES: usize = 256 << 10;
+const MAX_SPREAD_BYTES: usize = 64 << 10;
 
 #[derive(Clone, Copy)]
 #[repr(align(64))]
@@ -38,7 +39,7 @@ struct Workspace {
     block: Vec<CacheLine>,
     /// A strip of the result, on its way to columns that are not adjacent in memory.
     staged: Vec<CacheLine>,
-    /// A strip of the left factor, column by column.
+    /// A strip of the left factor: tile by tile, and in each column by column.
     gathered: Vec<CacheLine>,
     a_columns: Vec<usize>,
     panels: Vec<Panel>,
@@ -48,7 +49,7 @@ thread_local! {
     static WORKSPACE: RefCell<Workspace> = RefCell::new(Workspace {
         block: vec![CacheLine([0; 64]); BLOCK_BYTES / 64],
         staged: vec![CacheLine([0; 64]); STRIP_ROWS * MAX_PANEL_BYTES / 64],
-        gathered: vec![CacheLine([0; 64]); STRIP_ROWS * MAX_DEPTH * size_of::<f64>() / 64],
+        gathered: vec![CacheLine([0; 64]); STRIP_ROWS * (MAX_DEPTH + MAX_LANES) * size_of::<f64>() / 64],
         a_columns: vec![0; MAX_DEPTH],
         panels: Vec::new(),
     });
@@ -164,7 +165,7 @@ impl<T: Real> Part<'_, T> {
         let spread = |stride: &usize| stride * inner.len() * size_of::<T>() >= MAX_SPREAD_BYTES;
         let gather_stride = a.columns.stride().filter(|stride| is_reused && spread(stride));
         match gather_stride {
-            Some(_) => Walk::line(inner.len(), STRIP_ROWS).tabulate(0, a_columns),
+            Some(_) => Walk::line(inner.len(), TILE_ROWS).tabulate(0, a_columns),
             None => a.columns.tabulate(inner.start, a_columns),
         }
         let accumulate = inner.start > 0 || matches!(start, Start::Old);
@@ -175,14 +176,16 @@ impl<T: Real> Part<'_, T> {
         }
         for row in self.rows.clone().step_by(STRIP_ROWS) {
             let high = STRIP_ROWS.min(self.rows.end - row);
-            a.rows.tabulate(if gather_stride.is_some() { 0 } else { row }, &mut a_rows[..high]);
             if let Some(from_stride) = gather_stride {
                 let (from, to) = (a.data[row + inner.start * from_stride..].as_ptr(), gathered);
-                let (rows, columns, to_stride, ending) =
-                    (inner.len(), high, STRIP_ROWS, Ending::Padded);
+                let (rows, columns, ending) = (inner.len(), high, Ending::Padded);
+                let to_stride = TILE_ROWS * rows + MAX_LANES;
                 let job = Transfer { from, from_stride, to, to_stride, rows, columns, ending };
                 // SAFETY: the strip lies inside `a`, and there is room for the deepest one.
-                unsafe { (kernels.copy)(&job) };
+                unsafe { (kernels.gather)(&job) };
+                a_rows = std::array::from_fn(|i| i / TILE_ROWS * to_stride + i % TILE_ROWS);
+            } else {
+                a.rows.tabulate(row, &mut a_rows[..high]);
             }
             if !is_staged {
                 c.rows.tabulate(row, &mut c_rows[..high]);

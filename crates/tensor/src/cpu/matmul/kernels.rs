@@ -12,6 +12,7 @@ pub(crate) struct Kernels<T: 'static> {
     /// Entry `i` is for strips `i + 1` vectors wide.
     pub(super) strips: &'static [unsafe fn(&Strip<'_, T>)],
     pub(super) copy: unsafe fn(&Transfer<T>),
+    pub(super) gather: unsafe fn(&Transfer<T>),
     pub(super) transpose: unsafe fn(&Transfer<T>),
 }
 
@@ -29,11 +30,18 @@ macro_rules! kernels {
             unsafe { micro::copy::<$vector>(job) }
         }
         $(#[target_feature(enable = $features)])?
+        unsafe fn gather(job: &Transfer<T>) {
+            // SAFETY: the caller's promises are the same.
+            unsafe { micro::gather::<$vector>(job) }
+        }
+        $(#[target_feature(enable = $features)])?
         unsafe fn transpose(job: &Transfer<T>) {
             // SAFETY: the caller's promises are the same.
             unsafe { micro::transpose::<$vector>(job) }
         }
-        &const { Kernels { lanes: <$vector>::LANES, strips: &[$(strip::<$wide>),*], copy, transpose } }
+        &const {
+            Kernels { lanes: <$vector>::LANES, strips: &[$(strip::<$wide>),*], copy, gather, transpose }
+        }
     }};
 }
 

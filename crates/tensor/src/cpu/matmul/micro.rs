@@ -4,6 +4,9 @@
 use super::Real;
 use super::vector::{MAX_LANES, Vector, prefetch};
 
+/// The height of a full register tile.
+pub(super) const TILE_ROWS: usize = 6;
+
 /// A few rows of `c = scale · a · b + …`, at most one register tile wide.
 pub(super) struct Strip<'a, T> {
     /// Element `(i, k)` of `a` is at `a + a_rows[i] + a_columns[k]`.
@@ -42,7 +45,7 @@ pub(super) unsafe fn strip<V: Vector, const WIDE: usize>(strip: &Strip<'_, V::El
             match count - row {
                 1 | 2 => tile::<V, 2, WIDE>(strip, row),
                 3 | 4 | 7 | 8 => tile::<V, 4, WIDE>(strip, row),
-                _ => tile::<V, 6, WIDE>(strip, row),
+                _ => tile::<V, TILE_ROWS, WIDE>(strip, row),
             }
         };
     }
@@ -170,6 +173,32 @@ pub(super) unsafe fn copy<V: Vector>(job: &Transfer<V::Element>) {
                 load::<V>(from, V::LANES.min(columns - j)).store(to.add(i * to_stride + j));
             }
             j += V::LANES;
+        }
+    }
+}
+
+/// Copies each [`TILE_ROWS`] columns to a packed matrix of their own. These lie `to_stride` apart.
+///
+/// # Safety
+/// The processor has `V`, the source holds its rows, and each matrix has [`MAX_LANES`] elements to
+/// spare.
+#[inline(always)]
+pub(super) unsafe fn gather<V: Vector>(job: &Transfer<V::Element>) {
+    let &Transfer { from, from_stride, to, to_stride, rows, columns, .. } = job;
+    for i in 0..rows {
+        let (from, mut to) = (from.wrapping_add(i * from_stride), to.wrapping_add(i * TILE_ROWS));
+        let mut first = 0;
+        while first < columns {
+            prefetch(from.wrapping_add(8 * from_stride + first));
+            let mut j = 0;
+            while j < TILE_ROWS && first + j < columns {
+                let lanes = V::LANES.min(columns - first - j);
+                // SAFETY: no load passes the end of its row. A store's extra lanes land on later
+                // rows, which are written afterwards, or in the spare room.
+                unsafe { load::<V>(from.add(first + j), lanes).store(to.add(j)) };
+                j += V::LANES;
+            }
+            (first, to) = (first + TILE_ROWS, to.wrapping_add(to_stride));
         }
     }
 }

@@ -106,6 +106,18 @@ fn products_larger_than_a_block_match_plain_loops() {
 }
 
 #[test]
+fn a_gathered_left_factor_of_any_height_matches_plain_loops() {
+    let plain = Arrangement { columns_outermost: false, step: 1, gaps: [0; 3] };
+    let layouts =
+        [Arrangement { columns_outermost: true, step: 1, gaps: [0, 600, 0] }, plain, plain];
+    for m in (1..14).chain([47, 48, 55]) {
+        check::<f32>([[1, m], [1, 31], [1, 130]], layouts, m % 3, 1);
+        check::<f64>([[1, m], [1, 31], [1, 130]], layouts, m % 3, 1);
+    }
+    check::<f64>([[1, 48], [1, 1152], [1, 32]], layouts, 0, 1);
+}
+
+#[test]
 fn positions_that_share_an_element_add_up() {
     let ones = vec![1.0f32; 40];
     let (a, b) = (Matrix::row_major(&ones, 20, 2), Matrix::row_major(&ones, 2, 20));

@@ -75,6 +75,7 @@ pub fn run(options: &Options) -> Result {
     }
 
     let mut times = BTreeMap::<(String, String), Vec<f64>>::new();
+    let mut peak = 0f64;
     for round in 1..=options.rounds {
         eprintln!("round {round} of {}", options.rounds);
         let seconds = format!("--seconds={}", options.seconds);
@@ -89,9 +90,10 @@ pub fn run(options: &Options) -> Result {
             theirs.arg(format!("--workload={name}"));
         }
         record(&mut theirs, &mut times)?;
+        let lines = json_lines(ours(chosen[0].0).arg("--peak"))?;
+        peak =
+            peak.max(lines.first().and_then(|line| line["gflops"].as_f64()).ok_or("no FMA peak")?);
     }
-    let peak = json_lines(ours(chosen[0].0).arg("--peak"))?;
-    let peak = peak.first().and_then(|line| line["gflops"].as_f64()).ok_or("no FMA peak")?;
     print_table(&chosen, times, peak * options.threads as f64);
     Ok(())
 }

@@ -1,25 +1,10 @@
 //! Rules for reversing, running sums and triangles.
 
-use gradwright_tensor::internal::resolve_axis;
 use gradwright_tensor::{Axis, Tensor};
 
-use super::Twins;
+use super::{Along, Twins, along};
 use crate::runtime::op::{Op, Rule, record};
 use crate::runtime::samples::SampleRule;
-
-/// Records `y` as a function of `x` that mixes positions along one axis only.
-#[track_caller]
-fn along(
-    name: &'static str,
-    x: &Tensor,
-    y: Tensor,
-    axis: impl Axis,
-    rule: Rule<usize>,
-) -> (Tensor, Op<usize>) {
-    let axis = resolve_axis(name, axis, x.shape());
-    let others = |_, other| (other != axis).then_some(other);
-    record(name, &[x], y, SampleRule::Axis(&others), axis, rule)
-}
 
 /// Records `y` as a triangle of `x`, in which a row's fate depends on its position.
 #[track_caller]
@@ -37,16 +22,16 @@ fn triangle(
 impl Twins<'_> {
     /// Flips the gradient back.
     #[track_caller]
-    pub fn __graph_flip(self, axis: impl Axis) -> (Tensor, Op<usize>) {
-        along("flip", self.0, self.0.flip(axis), axis, |&axis, to| {
+    pub fn __graph_flip(self, axis: impl Axis) -> (Tensor, Along<()>) {
+        along("flip", self.0, self.0.flip(axis), axis.signed(), (), |&(axis, ()), to| {
             to.give(0, |grad| grad.flip(axis));
         })
     }
 
     /// The running sum of the gradient, from the other end.
     #[track_caller]
-    pub fn __graph_cumsum(self, axis: impl Axis) -> (Tensor, Op<usize>) {
-        along("cumsum", self.0, self.0.cumsum(axis), axis, |&axis, to| {
+    pub fn __graph_cumsum(self, axis: impl Axis) -> (Tensor, Along<()>) {
+        along("cumsum", self.0, self.0.cumsum(axis), axis.signed(), (), |&(axis, ()), to| {
             to.give(0, |grad| grad.flip(axis).cumsum(axis).flip(axis));
         })
     }

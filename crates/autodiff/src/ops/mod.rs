@@ -21,6 +21,10 @@ mod split;
 mod view;
 
 use gradwright_tensor::Tensor;
+use gradwright_tensor::internal::resolve_axis;
+
+use crate::runtime::op::{Op, Rule, record};
+use crate::runtime::samples::SampleRule;
 
 /// A tensor as the receiver of a twin.
 #[derive(Clone, Copy)]
@@ -33,4 +37,22 @@ fn kept_for(input: &Tensor, value: &Tensor) -> Option<Tensor> {
         Origin::Constant | Origin::Param(ParamTag { frozen: true, .. }) => None,
         _ => Some(value.clone()),
     }
+}
+
+/// The pullback of an op along one axis, which saves that axis and an `S`.
+type Along<S> = Op<(usize, S)>;
+
+/// Records an op that mixes positions along one axis only. The rule is also given that axis.
+#[track_caller]
+fn along<S>(
+    name: &'static str,
+    x: &Tensor,
+    y: Tensor,
+    axis: i64,
+    saved: S,
+    rule: Rule<(usize, S)>,
+) -> (Tensor, Along<S>) {
+    let axis = resolve_axis(name, axis, x.shape());
+    let others = |_, other| (other != axis).then_some(other);
+    record(name, &[x], y, SampleRule::Axis(&others), (axis, saved), rule)
 }

@@ -1,11 +1,9 @@
 //! Rules for reductions.
 
-use gradwright_tensor::internal::{
-    Dims, Tag, index, norm, reduce, resolve_axes, resolve_axis, set_tag, tag,
-};
+use gradwright_tensor::internal::{Dims, Tag, index, norm, reduce, resolve_axes, set_tag, tag};
 use gradwright_tensor::{Axes, Axis, Tensor};
 
-use super::Twins;
+use super::{Twins, along};
 use crate::runtime::inputs::Inputs;
 use crate::runtime::op::{First, Op, Rule, record, record_cut};
 use crate::runtime::samples::SampleRule;
@@ -91,16 +89,12 @@ fn ranked(
     name: &'static str,
     x: &Tensor,
     axis: i64,
-    y: (Tensor, Tensor),
+    (values, positions): (Tensor, Tensor),
 ) -> ((Tensor, Tensor), Ranked) {
-    let (axis, (values, positions)) = (resolve_axis(name, axis, x.shape()), y);
-    let others = |_, other| (other != axis).then_some(other);
-    let saved = (axis, positions.clone());
-    let (values, op) =
-        record(name, &[x], values, SampleRule::Axis(&others), saved, |(axis, at), to| {
-            let shape = to.shape(0);
-            to.give(0, |grad| index::gather_gradient(grad, *axis, at, shape));
-        });
+    let (values, op) = along(name, x, values, axis, positions.clone(), |(axis, at), to| {
+        let shape = to.shape(0);
+        to.give(0, |grad| index::gather_gradient(grad, *axis, at, shape));
+    });
     let positions = tag_beside(positions, &values);
     ((values, positions), First(op))
 }

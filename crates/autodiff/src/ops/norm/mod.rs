@@ -4,30 +4,11 @@ mod layers;
 
 pub use gradwright_tensor::Reduction;
 use gradwright_tensor::internal::norm::{self, CrossEntropy, checked};
-use gradwright_tensor::internal::resolve_axis;
 use gradwright_tensor::{Axis, Tensor};
 
-use super::{Twins, kept_for};
-use crate::runtime::op::{Op, Rule, record};
+use super::{Along, Twins, along, kept_for};
+use crate::runtime::op::{Op, record};
 use crate::runtime::samples::SampleRule;
-
-/// The pullback of an op along one axis, which saves that axis and an `S`.
-type Along<S> = Op<(usize, S)>;
-
-/// Records an op that mixes positions along one axis only. The rule is also given that axis.
-#[track_caller]
-fn along<S>(
-    name: &'static str,
-    x: &Tensor,
-    y: Tensor,
-    axis: i64,
-    saved: S,
-    rule: Rule<(usize, S)>,
-) -> (Tensor, Along<S>) {
-    let axis = resolve_axis(name, axis, x.shape());
-    let others = |_, other| (other != axis).then_some(other);
-    record(name, &[x], y, SampleRule::Axis(&others), (axis, saved), rule)
-}
 
 impl Twins<'_> {
     /// `y·(grad - Σ grad·y)`; NaN over a row of only −∞.

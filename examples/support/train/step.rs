@@ -13,7 +13,6 @@ pub(super) struct Trainer<'a> {
     pub net: Network,
     pub optimizer: Box<dyn Optimizer>,
     gradients: Gradients,
-    tasks: usize,
     world: &'a World,
     options: &'a Options,
 }
@@ -52,14 +51,14 @@ impl<'a> Trainer<'a> {
             }
         };
         if !options.shard {
-            return Ok(Self { net, optimizer, gradients, tasks, world, options });
+            return Ok(Self { net, optimizer, gradients, world, options });
         }
         let optimizer = Sharded::new(optimizer, world, &net);
         // An aggregator needs all of a Jacobian, so only plain gradients are sharded.
         if let Gradients::OneTask(grads) = gradients {
             gradients = Gradients::OneTask(grads.sharded(&optimizer));
         }
-        Ok(Self { net, optimizer: Box::new(optimizer), gradients, tasks, world, options })
+        Ok(Self { net, optimizer: Box::new(optimizer), gradients, world, options })
     }
 
     /// Computes the gradient of the whole batch at `indices`, of which this worker runs its share.
@@ -80,10 +79,11 @@ impl<'a> Trainer<'a> {
                 (accumulate(&self.net, grads, pieces, |grads, n| grads.batch(n))?, None)
             }
             Gradients::Several { jacobian, aggregator, combined } => {
-                let open_batch = |rows: &mut Jacobian, n| rows.batch(&vec![n; self.tasks]);
+                let tasks = self.options.tasks();
+                let open_batch = |rows: &mut Jacobian, n| rows.batch(&vec![n; tasks]);
                 let sums = accumulate(&self.net, jacobian, pieces, open_batch)?;
                 let seen = jacobian.aggregate(aggregator, combined).map_err(|e| diverged(&e))?;
-                let pairs = (0..self.tasks).flat_map(|b| (0..b).map(move |a| (a, b)));
+                let pairs = (0..tasks).flat_map(|b| (0..b).map(move |a| (a, b)));
                 (sums, pairs.map(|(a, b)| seen.gramian.cosine(a, b)).reduce(f64::min))
             }
         };
@@ -126,7 +126,7 @@ impl<'a> Trainer<'a> {
         samples: usize,
         cosine: Option<f64>,
     ) -> Result<Observation, Failure> {
-        let (tasks, mut totals) = (self.tasks, loss_sums);
+        let (tasks, mut totals) = (self.options.tasks(), loss_sums);
         totals.resize(tasks, 0.0);
         for (_, params) in layers(&self.net) {
             let grads = params.into_iter().filter_map(|param| self.own_gradient(param));

@@ -71,10 +71,9 @@ impl Scope {
     }
 
     pub(crate) fn resume(progress: Progress) -> Self {
-        Self(CURRENT.replace(Some(Recording {
-            progress,
-            uses: Uses::with_capacity_and_hasher(14, Default::default()),
-        })))
+        // Room for a small model, whose step would notice the table growing.
+        let uses = Uses::with_capacity_and_hasher(14, Default::default());
+        Self(CURRENT.replace(Some(Recording { progress, uses })))
     }
 }
 

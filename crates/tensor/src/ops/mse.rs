@@ -1,4 +1,4 @@
-//! The squared error as one op, because a small model would spend a tenth of its step on three.
+//! The squared error as one op, because the fixed cost of three shows in a small model's step.
 
 use crate::Tensor;
 use crate::cpu::update::sum_of_squares;

@@ -67,7 +67,7 @@ impl Tensor {
     /// The tensor broadcast to `shape`, in which [`INFER`] keeps an axis as it is.
     #[track_caller]
     pub fn expand(&self, shape: impl Shape) -> Tensor {
-        let (from, mut to) = (self.shape(), shape.sizes().iter().copied().collect::<Dims>());
+        let (from, mut to) = (self.shape(), Dims::from_slice(shape.sizes()));
         for (size, &own) in to.iter_mut().rev().zip(from.iter().rev()) {
             *size = if *size == INFER { own } else { *size };
         }

@@ -54,6 +54,8 @@ pub use sinks::per_sample::{Clipped, PerSample, SampleNorms};
 /// What the macros expand to. No stability is promised.
 #[doc(hidden)]
 pub mod __private {
+    pub use gradwright_tensor::internal::Elementwise;
+
     pub use crate::derivative::point::{Point, seeds};
     pub use crate::derivative::{derivative, recorded_derivative};
     pub use crate::detach::detach;
@@ -64,6 +66,7 @@ pub mod __private {
     pub use crate::model::member::{IsModule, IsSetting, Member};
     pub use crate::model::visit::{Visitor, VisitorMut};
     pub use crate::ops::arithmetic::Operands;
+    pub use crate::ops::fusion::{Field, MaybeFused, record_fused, run_fused};
     pub use crate::pass::finish;
     pub use crate::recording::{Scope, is_active as is_recording};
     pub use crate::runtime::cotangent::{Cotangent, Key};
@@ -83,6 +86,7 @@ pub mod __private {
     /// The traits that generated code needs in scope, without their names.
     pub mod traits {
         pub use crate::ops::arithmetic::{NumberFirst as _, PlainOperands as _, TensorFirst as _};
+        pub use crate::ops::fusion::{OtherField as _, TensorField as _};
         pub use crate::support::dispatch::{
             Peel as _, Peeled as _, TensorReceiver as _, Unwrapped as _, Wrapped as _,
         };

@@ -1,9 +1,9 @@
 //! Attention with several heads, over `[batch, position, feature]` tensors.
 
-use gradwright::{Align, Attention, DType, Layer, Module, Param, Tensor, graph};
+use gradwright::{Align, Attention, DType, Layer, Mode, Module, Param, Tensor, graph};
 
+use crate::Linear;
 use crate::init::xavier_uniform;
-use crate::{Dropout, Linear};
 
 /// Multi-head attention without the projections, for models that name their own.
 ///
@@ -11,8 +11,9 @@ use crate::{Dropout, Linear};
 #[derive(Module, Clone, Debug)]
 pub struct AttentionHeads {
     heads: usize,
+    key_heads: usize,
     options: Attention,
-    dropout: Dropout,
+    mode: Mode,
 }
 
 impl AttentionHeads {
@@ -20,7 +21,25 @@ impl AttentionHeads {
     #[track_caller]
     pub fn new(heads: usize) -> Self {
         assert!(heads > 0, "attention: needs at least 1 head");
-        Self { heads, options: Attention::new(), dropout: Dropout::new(0.0) }
+        Self { heads, key_heads: heads, options: Attention::new(), mode: Mode::default() }
+    }
+
+    /// Gives the keys and values fewer heads, each of which serves a group of query heads.
+    #[must_use]
+    #[track_caller]
+    pub fn key_heads(self, key_heads: usize) -> Self {
+        assert!(
+            key_heads > 0 && self.heads.is_multiple_of(key_heads),
+            "attention: {} query heads cannot be shared among {key_heads} key heads",
+            self.heads
+        );
+        Self { key_heads, ..self }
+    }
+
+    /// See [`Attention::scale`].
+    #[must_use]
+    pub fn scale(self, scale: f64) -> Self {
+        Self { options: self.options.scale(scale), ..self }
     }
 
     /// See [`Attention::causal`].
@@ -35,38 +54,77 @@ impl AttentionHeads {
         Self { options: self.options.align(align), ..self }
     }
 
-    /// Drops attention weights with this probability in training. The weights are then held in
-    /// memory, which [`Tensor::attention`] avoids.
+    /// Drops attention weights with this probability in training.
     #[must_use]
     #[track_caller]
     pub fn dropout(self, p: f64) -> Self {
-        Self { dropout: Dropout::new(p), ..self }
+        Self { options: self.options.dropout(p), ..self }
+    }
+
+    fn options_now(&self) -> Attention {
+        if self.mode.is_training() { self.options } else { self.options.dropout(0.0) }
     }
 
     #[track_caller]
     fn expect_shapes(&self, q: &[usize], k: &[usize], v: &[usize]) {
-        let heads = self.heads;
+        let Self { heads, key_heads, .. } = *self;
         let fits = matches!((q, k, v), ([b, _, d], [kb, s, kd], [vb, vs, e])
-            if b == kb && b == vb && s == vs && d == kd && d % heads == 0 && e % heads == 0);
+            if b == kb && b == vb && s == vs
+                && d % heads == 0 && d / heads * key_heads == *kd && e % key_heads == 0);
         assert!(
-            fits,
+            fits || key_heads < heads,
             "attention: queries {q:?}, keys {k:?} and values {v:?} are not [B, L, D], [B, S, D] \
              and [B, S, E], with D and E multiples of {heads} heads"
+        );
+        assert!(
+            fits,
+            "attention: queries {q:?}, keys {k:?} and values {v:?} are not [B, L, {heads}·D], \
+             [B, S, {key_heads}·D] and [B, S, {key_heads}·E]"
+        );
+    }
+
+    #[track_caller]
+    fn expect_heads(&self, q: &[usize], k: &[usize], v: &[usize]) {
+        let Self { heads, key_heads, .. } = *self;
+        let fits = matches!((q, k, v), ([b, h, _, _], [kb, kh, _, _], [vb, vh, _, _])
+            if b == kb && b == vb && [*h, *kh, *vh] == [heads, key_heads, key_heads]);
+        assert!(
+            fits,
+            "attention: queries {q:?}, keys {k:?} and values {v:?} are not [B, {heads}, L, D], \
+             [B, {key_heads}, S, D] and [B, {key_heads}, S, E]"
         );
     }
 }
 
 #[graph]
 impl AttentionHeads {
-    /// Attends from `q[B, L, D]` to `k[B, S, D]` and `v[B, S, E]`, giving `[B, L, E]`.
+    /// Attends from `q[B, L, D]` to `k[B, S, D]` and `v[B, S, E]`, giving `[B, L, E]`. With fewer
+    /// [`key_heads`](Self::key_heads), `k` and `v` are narrower in proportion.
     ///
     /// `mask[B, S]` is `Bool`, and true for the keys that may be seen. A query that sees no key
     /// gives zeros.
     #[track_caller]
     pub fn attend(&self, q: &Tensor, k: &Tensor, v: &Tensor, mask: Option<&Tensor>) -> Tensor {
         self.expect_shapes(q.shape(), k.shape(), v.shape());
-        let (batch, keys) = (k.size(0), k.size(1));
-        let joined = [batch, q.size(1), v.size(2)];
+        let (k, v) = (separate(k, self.key_heads), separate(v, self.key_heads));
+        self.attend_heads(&separate(q, self.heads), &k, &v, mask, None)
+    }
+
+    /// [`attend`](Self::attend) for inputs that are already `[B, heads, T, D]`, as they are after a
+    /// rotary embedding or a [`KvCache`](crate::KvCache). The result has its heads joined.
+    ///
+    /// `bias` is added to the scores, and broadcasts to `[B, heads, L, S]`.
+    #[track_caller]
+    pub fn attend_heads(
+        &self,
+        q: &Tensor,
+        k: &Tensor,
+        v: &Tensor,
+        mask: Option<&Tensor>,
+        bias: Option<&Tensor>,
+    ) -> Tensor {
+        self.expect_heads(q.shape(), k.shape(), v.shape());
+        let (batch, keys) = (k.size(0), k.size(2));
         let mut seen = None;
         if let Some(mask) = mask {
             let (dtype, shape) = (mask.dtype(), mask.shape());
@@ -76,22 +134,16 @@ impl AttentionHeads {
             );
             seen = Some(mask.reshape([batch, 1, 1, keys]));
         }
-        let (q, k, v) = (self.separate(q), self.separate(k), self.separate(v));
-        let mixed = if self.dropout.is_active() {
-            self.dropout
-                .forward(&q.attention_weights(&k, seen.as_ref(), None, self.options))
-                .weighing(&v)
-        } else {
-            q.attention(&k, &v, seen.as_ref(), None, self.options)
-        };
-        mixed.transpose(1, 2).reshape(joined)
+        let mixed = q.attention(k, v, seen.as_ref(), bias, self.options_now());
+        mixed.transpose(1, 2).reshape([batch, q.size(2), self.heads * v.size(3)])
     }
+}
 
-    /// `[B, T, D]` as `[B, heads, T, D/heads]`.
-    #[track_caller]
-    fn separate(&self, x: &Tensor) -> Tensor {
-        x.reshape([x.size(0), x.size(1), self.heads, x.size(2) / self.heads]).transpose(1, 2)
-    }
+/// `[B, T, D]` as `[B, heads, T, D/heads]`.
+#[graph]
+#[track_caller]
+fn separate(x: &Tensor, heads: usize) -> Tensor {
+    x.reshape([x.size(0), x.size(1), heads, x.size(2) / heads]).transpose(1, 2)
 }
 
 /// Multi-head attention with its projections: PyTorch's `MultiheadAttention` with `batch_first`.

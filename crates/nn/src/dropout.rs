@@ -1,6 +1,6 @@
 //! Dropout.
 
-use gradwright::{DType, Device, Layer, Mode, Module, Tensor, graph, with_device};
+use gradwright::{Device, Layer, Mode, Module, Tensor, graph, with_device};
 
 /// In training, zeroes each element with probability `p` and divides the others by `1 − p`.
 /// Otherwise it returns its input, and draws nothing.
@@ -28,17 +28,24 @@ impl Dropout {
     }
 
     /// Whether a call now would drop anything.
-    pub(crate) fn is_active(&self) -> bool {
+    fn is_active(&self) -> bool {
         self.p > 0.0 && self.mode.is_training()
     }
 
-    /// 0 for a dropped element, and `1/(1 − p)` for a kept one.
-    fn factors(&self, shape: &[usize], dtype: DType, device: Device) -> Tensor {
+    /// True for an element that is kept.
+    fn drawn(&self, shape: &[usize], device: Device) -> Tensor {
         with_device(device, || match self.p {
-            1.0 => Tensor::full(shape, 0.0, dtype),
-            p => Tensor::rand(shape).ge(p).to_dtype(dtype) / (1.0 - p),
+            1.0 => Tensor::zeros(shape).ne(0),
+            p => Tensor::rand(shape).ge(p),
         })
     }
+}
+
+/// The backward keeps a byte for each element.
+#[graph(fuse)]
+#[track_caller]
+fn dropped(x: &Tensor, is_kept: &Tensor, gain: f64) -> Tensor {
+    x * is_kept * gain
 }
 
 #[graph]
@@ -53,8 +60,7 @@ impl Layer for Dropout {
         if !self.is_active() {
             return x.clone();
         }
-        // A half would round every factor the same way.
-        let dropped = x * self.factors(x.shape(), dtype.computed(), x.device());
-        if dtype.is_half() { dropped.to_dtype(dtype) } else { dropped }
+        let gain = if self.p < 1.0 { 1.0 / (1.0 - self.p) } else { 0.0 };
+        dropped(x, &self.drawn(x.shape(), x.device()), gain)
     }
 }

@@ -1,7 +1,7 @@
 //! Layers and losses, written with `#[graph]` as a user would write them.
 //!
 //! # Invariants
-//! - This crate knows nothing of sinks, and uses only the public API of `autodiff`.
+//! - This crate knows nothing of sinks, and uses only what programs and their macros use of `autodiff`.
 //! - Names, layouts and initialisation are PyTorch's.
 //! - Graph functions are `#[track_caller]`, so a wrong shape is reported at the user's line.
 
@@ -14,10 +14,12 @@ mod conv;
 mod dropout;
 mod embedding;
 pub mod init;
+mod kv_cache;
 mod linear;
 mod loss;
 mod norm;
 mod recurrent;
+mod sparse;
 mod summary;
 
 pub use activation::*;
@@ -26,8 +28,10 @@ pub use container::*;
 pub use conv::*;
 pub use dropout::*;
 pub use embedding::*;
+pub use kv_cache::*;
 pub use linear::*;
 pub use loss::*;
 pub use norm::*;
 pub use recurrent::*;
+pub use sparse::*;
 pub use summary::*;

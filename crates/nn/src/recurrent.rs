@@ -80,11 +80,29 @@ impl LstmCell {
         self.expect_state(x.shape(), c.shape());
         let from_input = x.linear(&self.weight_ih, self.bias_ih.as_deref());
         let from_state = h.linear(&self.weight_hh, self.bias_hh.as_deref());
-        let gates = (from_input + from_state).split(self.hidden(), -1);
-        let [input, forget, candidate, output] = &gates[..] else { unreachable!() };
-        let c = forget.sigmoid() * c + input.sigmoid() * candidate.tanh();
-        (output.sigmoid() * c.tanh(), c)
+        lstm_gates(&(from_input + from_state), c)
     }
+}
+
+/// The next `(h, c)`, from the stacked inputs of the gates.
+#[graph]
+#[track_caller]
+pub(crate) fn lstm_gates(gates: &Tensor, c: &Tensor) -> (Tensor, Tensor) {
+    let gates = gates.split(c.size(-1), -1);
+    lstm_cell(&gates[0], &gates[1], &gates[2], &gates[3], c)
+}
+
+#[graph(fuse)]
+#[track_caller]
+fn lstm_cell(
+    input: &Tensor,
+    forget: &Tensor,
+    candidate: &Tensor,
+    output: &Tensor,
+    c: &Tensor,
+) -> (Tensor, Tensor) {
+    let c = forget.sigmoid() * c + input.sigmoid() * candidate.tanh();
+    (output.sigmoid() * c.tanh(), c)
 }
 
 cell! {
@@ -98,12 +116,30 @@ impl GruCell {
     #[track_caller]
     pub fn forward(&self, x: &Tensor, h: &Tensor) -> Tensor {
         self.expect_state(x.shape(), h.shape());
-        let hidden = self.hidden();
-        let from_input = x.linear(&self.weight_ih, self.bias_ih.as_deref()).split(hidden, -1);
-        let from_state = h.linear(&self.weight_hh, self.bias_hh.as_deref()).split(hidden, -1);
-        let reset = (&from_input[0] + &from_state[0]).sigmoid();
-        let update = (&from_input[1] + &from_state[1]).sigmoid();
-        let new = (&from_input[2] + reset * &from_state[2]).tanh();
-        update * (h - &new) + new
+        let from_input = x.linear(&self.weight_ih, self.bias_ih.as_deref());
+        gru_gates(&from_input, &h.linear(&self.weight_hh, self.bias_hh.as_deref()), h)
     }
+}
+
+/// The next state, from what the input and the state give the stacked gates.
+#[graph]
+#[track_caller]
+pub(crate) fn gru_gates(from_input: &Tensor, from_hidden: &Tensor, h: &Tensor) -> Tensor {
+    let (x, s) = (from_input.split(h.size(-1), -1), from_hidden.split(h.size(-1), -1));
+    gru_cell(&x[0], &s[0], &x[1], &s[1], &x[2], &s[2], h)
+}
+
+#[graph(fuse)]
+#[track_caller]
+fn gru_cell(
+    reset_x: &Tensor,
+    reset_h: &Tensor,
+    update_x: &Tensor,
+    update_h: &Tensor,
+    new_x: &Tensor,
+    new_h: &Tensor,
+    h: &Tensor,
+) -> Tensor {
+    let new = (new_x + (reset_x + reset_h).sigmoid() * new_h).tanh();
+    (update_x + update_h).sigmoid() * (h - &new) + new
 }

@@ -76,8 +76,7 @@ pub fn clip_grad_norm_by(grads: &mut Grads, max_norm: f64, norm: Norm) -> f64 {
 pub fn clip_each_grad_norm(grads: &mut Grads, max_norm: f64) {
     range::limit("max_norm", max_norm);
     grads.expect_reduced("clip_each_grad_norm");
-    let mut squares =
-        measure_each(Measure::Squares, grads.iter().map(|(_, grad)| grad)).into_iter();
+    let mut squares = measure_present(grads, Measure::Squares).into_iter();
     for_each_grad(grads, |grad| {
         shrink(grad, max_norm, squares.next().expect("one for each").sqrt())
     });
@@ -99,10 +98,11 @@ fn shrink(grad: &mut Tensor, max_norm: f64, norm: f64) {
     }
 }
 
+/// The edit must leave a 0 as it is.
 fn for_each_grad(grads: &mut Grads, mut edit: impl FnMut(&mut Tensor)) {
     together(|| {
         for slot in grads.index().slots() {
-            if let Some(grad) = grads.slot_mut(slot) {
+            if let Some(grad) = grads.elements_mut(slot) {
                 edit(grad);
             }
         }
@@ -112,10 +112,16 @@ fn for_each_grad(grads: &mut Grads, mut edit: impl FnMut(&mut Tensor)) {
 /// One measure of each slot's gradient, or 0 where there is none, with one wait for all.
 #[track_caller]
 fn by_slot(grads: &Grads, measure: Measure) -> Vec<f64> {
-    let mut present = measure_each(measure, grads.iter().map(|(_, grad)| grad)).into_iter();
+    let mut present = measure_present(grads, measure).into_iter();
     grads
         .index()
         .slots()
-        .map(|slot| grads.slot(slot).and_then(|_| present.next()).unwrap_or(0.0))
+        .map(|slot| grads.elements(slot).and_then(|_| present.next()).unwrap_or(0.0))
         .collect()
+}
+
+#[track_caller]
+fn measure_present(grads: &Grads, measure: Measure) -> Vec<f64> {
+    grads.expect_whole("grad_norm");
+    measure_each(measure, grads.index().slots().filter_map(|slot| grads.elements(slot)))
 }

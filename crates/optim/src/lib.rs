@@ -11,6 +11,7 @@ mod adam;
 mod clip;
 mod group;
 mod lamb;
+mod lazy_adam;
 mod optimizer;
 mod range;
 mod reader;
@@ -25,6 +26,7 @@ pub use clip::{
 };
 pub use group::Group;
 pub use lamb::Lamb;
+pub use lazy_adam::LazyAdam;
 pub use optimizer::{Optimizer, Update};
 pub use reader::StateError;
 pub use rmsprop::RmsProp;

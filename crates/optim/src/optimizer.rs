@@ -2,7 +2,7 @@
 
 use gradwright_autodiff::__internal::Collect;
 use gradwright_autodiff::__internal::tensor::{
-    Measure, Target, measure_each, norm_on_device, together,
+    Measure, Target, measure_each, norm_on_device, put_rows, together,
 };
 use gradwright_autodiff::{Grads, Module, Param, Params, Tensor};
 
@@ -45,6 +45,13 @@ pub trait Optimizer {
         false
     }
 
+    /// Whether, at this weight decay, [`update`](Self::update) treats each row alone, and changes
+    /// neither it nor its buffers where its gradient is all 0. For a large table of which few rows were
+    /// read, it is then given a parameter, a gradient and buffers of only those rows.
+    fn skips_unread_rows(&self, _weight_decay: f64) -> bool {
+        false
+    }
+
     /// Whether `update` itself changes nothing on a device whose gradients are not finite.
     #[doc(hidden)]
     fn has_guarded_kernels(&self) -> bool {
@@ -76,7 +83,7 @@ pub trait Optimizer {
                 );
             };
             let elsewhere =
-                grads.slot(slot).map(Tensor::device).filter(|&device| device != param.device());
+                grads.elements(slot).map(Tensor::device).filter(|&device| device != param.device());
             if let Some(device) = elsewhere {
                 panic!(
                     "step: devices differ: `{name}` is on {}, and its gradient on {device}. Call `set_device` \
@@ -85,7 +92,7 @@ pub trait Optimizer {
                 );
             }
             assert!(
-                !param.dtype().is_half() || param.is_frozen() || grads.slot(slot).is_none(),
+                !param.dtype().is_half() || param.is_frozen() || grads.elements(slot).is_none(),
                 "step: `{name}` is {}, which would round small updates away. Keep what trains in \
                  f32 and run the forward pass in `with_precision(DType::BF16, …)`, or freeze it",
                 param.dtype()
@@ -103,13 +110,16 @@ pub trait Optimizer {
 
         let mut work = Vec::with_capacity(params.len());
         for ((name, param), slot) in params.into_iter().zip(slots) {
-            if let Some(mut grad) = grads.take_slot(slot)
-                && !param.is_frozen()
-            {
+            let skips = || self.skips_unread_rows(self.state().settings_of(param).1);
+            let (rows, grad) = match grads.take_rows_if(slot, skips) {
+                Some((rows, grad)) => (Some(rows), Some(grad)),
+                None => (None, grads.take_slot(slot)),
+            };
+            if let Some(mut grad) = grad.filter(|_| !param.is_frozen()) {
                 if grad.dtype() != param.dtype() {
                     grad = grad.to_dtype(param.dtype());
                 }
-                work.push((name, param, grad));
+                work.push((name, param, rows.map(Box::new), grad));
             }
         }
         let all = || work.iter().map(|(.., grad)| grad);
@@ -134,14 +144,14 @@ pub trait Optimizer {
         let (lr, buffer_count) = (self.lr(), self.buffer_names().len());
         self.state_mut().is_stepping = true;
         together(|| {
-            for (name, param, grad) in work {
+            for (name, param, rows, grad) in work {
                 let (lr_scale, weight_decay) = self.state().settings_of(param);
                 let mut memory = self.state_mut().take_memory(&name, param, buffer_count);
                 let guard = guards.get(&param.device());
                 let before = guard
                     .filter(|_| !has_guarded_kernels)
                     .map(|guard| Box::new((guard, param.detach(), memory.buffers.clone())));
-                self.update(Update {
+                let update = Update {
                     name: &name,
                     param,
                     grad,
@@ -152,7 +162,11 @@ pub trait Optimizer {
                     grad_norm,
                     unread_norm: unread_norm.as_ref(),
                     guard,
-                });
+                };
+                match rows {
+                    Some(rows) => update.of_rows(&rows, |update| self.update(update)),
+                    None => self.update(update),
+                }
                 if let Some(before) = before {
                     let (guard, values, buffers) = *before;
                     param.update(|new| *new = guard.choose(&*new, values));
@@ -227,10 +241,21 @@ pub struct Update<'a> {
     /// What this crate's optimizers get in place of `grad_norm` on a device, so that they need not wait.
     pub(crate) unread_norm: Option<&'a Tensor>,
     /// On a device, whether all gradients of the step are finite. The host cannot know that yet.
-    guard: Option<&'a Tensor>,
+    pub(crate) guard: Option<&'a Tensor>,
 }
 
 impl Update<'_> {
+    /// Runs `update` on copies of the `rows` that the gradient is for, and writes them back.
+    fn of_rows(self, rows: &Tensor, update: impl FnOnce(Update<'_>)) {
+        let Self { param, buffers, .. } = self;
+        let mut part = Param::new(param.detach().index_select(0, rows));
+        let mut parts: Vec<Tensor> =
+            buffers.iter().map(|whole| whole.index_select(0, rows)).collect();
+        update(Update { param: &mut part, buffers: &mut parts, ..self });
+        param.update(|whole| put_rows(whole, rows, &part));
+        buffers.iter_mut().zip(&parts).for_each(|(whole, part)| put_rows(whole, rows, part));
+    }
+
     /// Hands the parameter and the gradient to a kernel.
     pub(crate) fn in_place(self, kernel: impl FnOnce(Target<'_>, Tensor)) {
         let Self { param, grad, buffers: state, guard, .. } = self;
@@ -257,6 +282,10 @@ impl<O: Optimizer + ?Sized> Optimizer for Box<O> {
 
     fn needs_grad_norm(&self) -> bool {
         (**self).needs_grad_norm()
+    }
+
+    fn skips_unread_rows(&self, weight_decay: f64) -> bool {
+        (**self).skips_unread_rows(weight_decay)
     }
 
     fn has_guarded_kernels(&self) -> bool {

@@ -63,6 +63,10 @@ impl Optimizer for Sgd {
         if self.momentum == 0.0 { &[] } else { &["momentum_buffer"] }
     }
 
+    fn skips_unread_rows(&self, weight_decay: f64) -> bool {
+        self.momentum == 0.0 && weight_decay == 0.0
+    }
+
     fn update(&self, update @ Update { lr, weight_decay, step, .. }: Update<'_>) {
         let dampening = if step == 1 { 0.0 } else { self.dampening };
         let Self { momentum, nesterov, .. } = *self;

@@ -52,6 +52,28 @@ macro_rules! unary {
                 )*}
             }
 
+            /// The formula of the input.
+            #[inline(always)]
+            pub(crate) fn apply_value<S: Scalar, A: $crate::expr::Apply<S>>(self, apply: A) -> A::Output {
+                match self {$(
+                    Self::$name { $($option),* } => {
+                        $(let $option = S::number($option);)*
+                        apply.of(#[inline(always)] move |$x, _, _| $value)
+                    }
+                )*}
+            }
+
+            /// The formula of what is kept, and the gradient.
+            #[inline(always)]
+            pub(crate) fn apply_gradient<S: Scalar, A: $crate::expr::Apply<S>>(self, apply: A) -> A::Output {
+                match self {$(
+                    Self::$name { $($option),* } => {
+                        $(let $option = S::number($option);)*
+                        apply.of(#[inline(always)] move |$kept, $g, _| $g.becomes($gradient))
+                    }
+                )*}
+            }
+
             /// The derivative, as a function of what [`Self::gradient`] takes.
             pub fn slope(self) -> $crate::expr::Formula {
                 type S = $crate::expr::Symbol;
@@ -83,6 +105,13 @@ macro_rules! unary {
                 self.unary(stringify!($name), Unary::$name { $($option),* })
             }
         )*}
+
+        #[allow(dead_code, missing_docs)]
+        impl $crate::fusion::Elementwise {$(
+            $visibility fn $name(&self $(, $option: f64)*) -> Self {
+                self.unary(Unary::$name { $($option),* })
+            }
+        )*}
     };
 }
 
@@ -107,6 +136,21 @@ macro_rules! binary {
             pub(crate) fn value_as<S: $crate::expr::Run>(self, shape: &[usize], both: [&Tensor; 2]) -> Tensor {
                 match self {$(
                     Self::$name => S::map(shape, both, $crate::expr::Cost::$cost, #[inline(always)] |[$a, $b]| $value),
+                )*}
+            }
+
+            /// The formula of the operands.
+            #[inline(always)]
+            pub(crate) fn apply_value<S: Scalar, A: $crate::expr::Apply<S>>(self, apply: A) -> A::Output {
+                match self { $(Self::$name => apply.of(#[inline(always)] |$a, $b, _| $value),)* }
+            }
+
+            /// The formula of the operands and the gradient.
+            #[inline(always)]
+            pub(crate) fn apply_gradient<S: Scalar, A: $crate::expr::Apply<S>>(self, side: usize, apply: A) -> A::Output {
+                match (self, side) {$(
+                    (Self::$name, 0) => apply.of(#[inline(always)] |$left, $right, $g| $g.becomes($of_left)),
+                    (Self::$name, _) => apply.of(#[inline(always)] |$left, $right, $g| $g.becomes($of_right)),
                 )*}
             }
 
@@ -142,11 +186,39 @@ macro_rules! binary {
                 self.binary(stringify!($name), Binary::$name, other.value())
             }
         )*}
+
+        #[allow(missing_docs)]
+        impl $crate::fusion::Elementwise {$(
+            pub fn $name(&self, other: impl $crate::fusion::FusedOperand) -> Self {
+                self.binary(Binary::$name, &other)
+            }
+        )*}
     };
 }
 
 macro_rules! stepped {
     ($($(#[$doc:meta])* pub fn $name:ident(&self) { value: |$x:ident| $value:expr, })*) => {
+        /// A function that passes no gradient. Each variant is the `Tensor` method of that name.
+        #[derive(Clone, Copy, PartialEq)]
+        #[allow(non_camel_case_types)]
+        pub(crate) enum Stepped {
+            $($name,)*
+        }
+
+        impl Stepped {
+            #[inline(always)]
+            pub(crate) fn apply_value<S: Scalar, A: $crate::expr::Apply<S>>(self, apply: A) -> A::Output {
+                match self { $(Self::$name => apply.of(#[inline(always)] |$x, _, _| $value),)* }
+            }
+        }
+
+        #[allow(missing_docs)]
+        impl $crate::fusion::Elementwise {$(
+            pub fn $name(&self) -> Self {
+                Self::listing($crate::fusion::Code::Stepped(Stepped::$name, self.place()))
+            }
+        )*}
+
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
@@ -170,6 +242,14 @@ macro_rules! comparisons {
             #[track_caller]
             pub fn $name(&self, other: impl Operand) -> Tensor {
                 self.compare(stringify!($name), $crate::backend::Comparison::$test, other.value())
+            }
+        )*}
+
+        #[allow(missing_docs, clippy::should_implement_trait)]
+        impl $crate::fusion::Elementwise {$(
+            pub fn $name(&self, other: impl $crate::fusion::FusedOperand) -> Self {
+                let test = $crate::backend::Comparison::$test;
+                Self::listing($crate::fusion::Code::Compare(test, [self.place(), other.listed()]))
             }
         )*}
     };

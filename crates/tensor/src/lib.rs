@@ -20,6 +20,7 @@ mod display;
 mod dtype;
 mod expr;
 mod fused;
+mod fusion;
 mod geometry;
 mod hash;
 mod kernels;
@@ -55,12 +56,15 @@ pub mod internal {
     pub use crate::device::together::together;
     pub use crate::expr::Formula;
     pub use crate::fused::*;
+    pub use crate::fusion::{Elementwise, FusedResults, Fusion, Listing, members};
     pub use crate::geometry::{Geometry, Regions};
     pub use crate::hash::mix;
     pub use crate::kernels::*;
     pub use crate::ops::arithmetic::OperandValue;
+    pub use crate::ops::norm::head::{Chunk, LossHead};
+    pub use crate::ops::sparse::SparsePattern;
     pub use crate::precision::{
-        cast, factors, gradient_factors, into_dtype, precision, wide, widen,
+        cast, factors, gradient_factors, into_dtype, linear_factors, precision, wide, widen,
     };
     pub use crate::random::{
         RandomState, RankStreams, Rewind, SecretDraws, Stream, public_draws, set_in_pass,

@@ -119,6 +119,17 @@ pub fn factors<const N: usize>(given: [&Tensor; N]) -> [Cow<'_, Tensor>; N] {
     given.map(|x| if may_mix { cast_once(x, dtype) } else { Cow::Borrowed(x) })
 }
 
+/// [`factors`] of a linear layer. The CPU widens a half weight as it reads it, so that stays as it is.
+#[inline]
+#[track_caller]
+pub fn linear_factors<'a>(x: &'a Tensor, weight: &'a Tensor) -> [Cow<'a, Tensor>; 2] {
+    let is_wide = x.dtype() == DType::F32 && precision() == DType::F32;
+    match weight.dtype().is_half() && is_wide && x.is_on_host() {
+        true => [x, weight].map(Cow::Borrowed),
+        false => factors([x, weight]),
+    }
+}
+
 /// [`cast`], which inside a scope happens once for each value of a parameter.
 #[track_caller]
 fn cast_once(x: &Tensor, dtype: DType) -> Cow<'_, Tensor> {

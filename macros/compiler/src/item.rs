@@ -10,6 +10,7 @@ use syn::{
 
 use crate::emit::entry;
 use crate::emit::twin::{self, Form, Home};
+use crate::fuse::Fused;
 use crate::ir::Program;
 use crate::lower::{self, Lowered, names};
 use crate::options::Options;
@@ -209,7 +210,11 @@ impl Expander {
         let lowered = block.map(|block| self.note(lower::function(signature, block)));
         let recurses = block.is_some_and(|block| calls_itself(signature, block));
         let boxed = options.boxed || recurses || twin::must_box(signature, home);
-        let form = Form { boxed, recompute: options.recompute && block.is_some() };
+        let gives_tensors = text::mentions(&signature.output, &|word| word == "Tensor");
+        let fused = block.filter(|_| options.fuse && gives_tensors);
+        let fused = fused.and_then(|block| self.note(Fused::new(signature, block)));
+        let recompute = options.recompute && block.is_some();
+        let form = Form { boxed, recompute, fused: fused.as_ref() };
         let body = match lowered {
             None => quote!(;),
             Some(None) => {
@@ -219,6 +224,7 @@ impl Expander {
             Some(Some(lowered)) => {
                 let body = twin::body(signature, &lowered, home, form);
                 if let Some(block) = &mut own_block {
+                    fused.iter().for_each(|fused| fused.start(block));
                     self.add_entry(block, signature, home, &lowered);
                 }
                 self.programs.push((signature.ident.to_string(), lowered.program));
@@ -227,8 +233,15 @@ impl Expander {
                 quote!({ #check #body })
             }
         };
-        let signature = twin::signature(signature, home, form);
-        Some(quote!(#(#kept)* #[doc(hidden)] #lints #visibility #signature #body))
+        let (signature, heading) = (
+            twin::signature(signature, home, form),
+            quote!(#(#kept)* #[doc(hidden)] #lints #visibility),
+        );
+        // A trait has no room for one.
+        let has_sibling = self.implemented.is_none() && !matches!(home, Home::Trait(_));
+        let sibling = fused.as_ref().filter(|_| has_sibling);
+        let sibling = sibling.map(|fused| fused.sibling(matches!(home, Home::Free))).into_iter();
+        Some(quote!(#heading #signature #body #(#heading #sibling)*))
     }
 
     fn add_entry(
@@ -327,6 +340,13 @@ fn check_signature(signature: &Signature, options: Options) -> syn::Result<()> {
         let message = "a graph function cannot be `unsafe`: move the unsafe part to a `CustomOp`";
         return Err(syn::Error::new(keyword.span, message));
     }
+    let gives_tensors = text::mentions(&signature.output, &|word| word == "Tensor");
+    if let Some(receiver) = signature.receiver().filter(|_| !takes_shared_self(signature))
+        && options.fuse
+        && gives_tensors
+    {
+        return Err(syn::Error::new_spanned(receiver, "a fused method takes `&self`"));
+    }
     // A setter may stand in such a block.
     let is_recomputed = options.recompute && text::mentions(signature, &|word| word == "Tensor");
     let is_lent = |input: &&FnArg| match input {
@@ -340,7 +360,7 @@ fn check_signature(signature: &Signature, options: Options) -> syn::Result<()> {
     }
     if signature.receiver().is_some()
         && names::QUERIES.iter().any(|query| name == query)
-        && text::mentions(&signature.output, &|word| word == "Tensor")
+        && gives_tensors
     {
         let message =
             format!("graph code takes `.{name}()` to give no tensor: choose another name");

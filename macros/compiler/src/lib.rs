@@ -14,6 +14,7 @@ mod derivative;
 mod derive;
 mod emit;
 mod expression;
+mod fuse;
 mod ir;
 mod item;
 mod library;

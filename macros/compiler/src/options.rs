@@ -8,6 +8,7 @@ use syn::{Attribute, Meta};
 pub struct Options {
     pub boxed: bool,
     pub recompute: bool,
+    pub fuse: bool,
     pub check: Option<Span>,
 }
 
@@ -18,6 +19,7 @@ impl Options {
             match &*name.to_string() {
                 "boxed" => self.boxed = true,
                 "recompute" => self.recompute = true,
+                "fuse" => self.fuse = true,
                 "check" => self.check = Some(name.span()),
                 _ => return Err(unknown(&option)),
             }
@@ -42,5 +44,5 @@ pub fn is_graph(attribute: &Attribute) -> bool {
 }
 
 fn unknown(option: &syn::meta::ParseNestedMeta<'_>) -> syn::Error {
-    option.error("unknown option: #[graph] takes `check`, `recompute` and `boxed`")
+    option.error("unknown option: #[graph] takes `check`, `fuse`, `recompute` and `boxed`")
 }

@@ -3,6 +3,7 @@
 use gradwright_tensor::Attention;
 use gradwright_tensor::internal::{Call, factors};
 
+use super::definitions::attention::grouped;
 use super::fused::{FusedOp, record_fused};
 use super::*;
 
@@ -18,6 +19,10 @@ impl Twins<'_> {
         bias: Option<&Tensor>,
         options: Attention,
     ) -> (Tensor, FusedOp) {
+        if Attention::shared_key_heads([self.0.shape(), keys.shape(), values.shape()]).is_some() {
+            let (y, pullback) = grouped::__graph(self.0, keys, values, mask, bias, options);
+            return (y, FusedOp::Restated(pullback));
+        }
         let [q, k, v] = factors([self.0, keys, values]);
         let call = Call::attention([&q, &k, &v], mask, bias, options);
         let rank = self.0.rank().max(keys.rank()).max(values.rank());

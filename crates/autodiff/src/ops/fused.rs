@@ -7,6 +7,7 @@ use super::*;
 use crate::recording::argument::Place;
 use crate::recording::{self, WithoutMeans};
 use crate::runtime::cotangent::Cotangent;
+use crate::runtime::factored::Form;
 use crate::runtime::inputs::Inputs;
 use crate::runtime::op::record_list;
 use crate::runtime::pullback::{Boxed, Pullback};
@@ -17,6 +18,8 @@ use crate::runtime::sweep::Sweep;
 pub enum FusedOp {
     Fast(Op),
     Composite(Box<Composite>),
+    /// A graph function with the op's own arguments.
+    Restated(Boxed),
 }
 
 #[derive(Clone)]
@@ -30,6 +33,7 @@ impl Pullback for FusedOp {
     fn back(self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
         let Composite { pullback, places } = match self {
             Self::Fast(op) => return op.back(d_out, sweep, d_inputs),
+            Self::Restated(pullback) => return pullback.back(d_out, sweep, d_inputs),
             Self::Composite(composite) => *composite,
         };
         let mut d_composite = Cotangent::zeros::<2>();
@@ -96,8 +100,8 @@ fn give_at_once(to: &mut Inputs<'_, '_>, gradients: &GradientKernel) {
 fn give_by_sample(to: &mut Inputs<'_, '_>, gradients: &GradientKernel) {
     for (at, input) in to.all().enumerate() {
         let wanted = Wanted { inputs: std::array::from_fn(|other| other == at), by_sample: true };
-        to.give_unsummed(input, &|grad| {
-            gradients(grad, wanted)[at].take().expect("it was asked for")
+        to.give_opaque(input, &|grad| {
+            (gradients(grad, wanted)[at].take().expect("it was asked for"), Form::Broadcast)
         });
     }
 }

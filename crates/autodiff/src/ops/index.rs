@@ -29,6 +29,10 @@ impl Product for Scatter {
         );
     }
 
+    fn as_row_lookup(&self) -> Option<Option<usize>> {
+        (self.axis == 0).then_some(self.skipped)
+    }
+
     /// Adds the slices up in a table of only the rows that were read.
     fn compact(&self, grad: &Tensor, index: &Tensor) -> Option<Tensor> {
         if index.numel() >= self.shape[self.axis] || index.device() != Device::Cpu {
@@ -101,8 +105,8 @@ impl Twins<'_> {
         )
     }
 
-    /// Each row gets the sum of the gradients of its copies. The gradient is dense: the other rows
-    /// get 0.
+    /// Each row gets the sum of the gradients of its copies, and the other rows get 0. If few are read,
+    /// a sink on the CPU holds only those.
     pub fn embedding(self, index: &Tensor, padding_idx: Option<usize>) -> (Tensor, Op) {
         let (y, at) = (self.0.embedding(index, padding_idx), index.clone());
         let samples = SampleRule::Axis(&|input, axis| (input == 1).then_some(axis));

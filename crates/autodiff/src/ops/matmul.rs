@@ -2,7 +2,8 @@
 
 use gradwright_macros::graph;
 use gradwright_tensor::internal::{
-    Samples, Spare, factors, had_finite_factors, times_matrices, times_transposed,
+    Samples, Spare, cast, factors, had_finite_factors, linear_factors, times_matrices,
+    times_transposed,
 };
 
 use super::kernels::Kernels;
@@ -83,11 +84,11 @@ impl Twins<'_> {
     /// The weight's gradient goes to the sink as two factors.
     pub fn linear(self, weight: &Tensor, bias: Option<&Tensor>) -> (Tensor, Op) {
         // No recorded op casts the weight, since its gradient would then have to be multiplied out.
-        let [x, w] = factors([self.0, weight]);
+        let [x, w] = linear_factors(self.0, weight);
         let y = x.linear(&w, bias);
         let rows = |input, axis| (input == 0 && axis + 1 < self.0.rank()).then_some(axis);
         let factors = Factors { are_finite: had_finite_factors(&y, y.numel(), weight.shape()[0]) };
-        let (x, w) = (kept_for(&w, &x), kept_for(&x, &w));
+        let (dtype, x, w) = (x.dtype(), kept_for(&w, &x), kept_for(&x, &w));
         record(
             "linear",
             inputs![self, weight, bias],
@@ -95,7 +96,7 @@ impl Twins<'_> {
             SampleRule::Axis(&rows),
             move |to, [input, weight, bias]| {
                 if let Some(w) = &w {
-                    let spare = factors.spare(Spare::Left);
+                    let (spare, w) = (factors.spare(Spare::Left), &*cast(w, dtype));
                     give_rows(
                         to,
                         input,

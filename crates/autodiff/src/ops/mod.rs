@@ -17,12 +17,15 @@ mod definitions {
 }
 pub(crate) mod elementwise;
 mod fused;
+pub(crate) mod fusion;
 mod index;
 pub(crate) mod join;
 pub(crate) mod kernels;
+mod loss_head;
 mod matmul;
 mod norm;
 mod reduce;
+mod sparse;
 mod split;
 mod view;
 

@@ -4,12 +4,17 @@ use gradwright_tensor::internal::OperandValue;
 use gradwright_tensor::{Operand, Tensor};
 
 /// Where generated code expects the cotangent of an argument.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) struct Place {
     /// Its position in the call, the receiver first.
     pub position: u8,
     /// Its position in that argument, if that is a sequence.
     pub item: Option<u32>,
+}
+
+impl Place {
+    /// For an input that is no argument, to which generated code has no way.
+    pub const BY_NAME: Self = Self { position: u8::MAX, item: None };
 }
 
 /// An argument that may be a tensor. In a twin, `inputs![…]` makes them from their names.

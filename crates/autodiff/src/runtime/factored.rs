@@ -17,6 +17,11 @@ pub(crate) trait Product: Send + Sync {
     fn compact(&self, _grad: &Tensor, _input: &Tensor) -> Option<Tensor> {
         None
     }
+
+    /// If it is a lookup of whole rows, whose numbers `input` holds: the row that takes nothing.
+    fn as_row_lookup(&self) -> Option<Option<usize>> {
+        None
+    }
 }
 
 #[derive(Clone)]

@@ -17,6 +17,12 @@ use crate::recording::samples::weigh_samples;
 #[derive(Clone, Copy)]
 pub(crate) struct Input(pub(super) usize);
 
+impl Input {
+    pub fn at(position: usize) -> Self {
+        Self(position)
+    }
+}
+
 /// The inputs of one op, during its rule.
 ///
 /// Each `give` takes a linear map from the output's gradient to an input's. The map runs once for
@@ -115,10 +121,20 @@ impl<'a> Inputs<'a, '_> {
         }
     }
 
-    /// [`give_broadcast`](Self::give_broadcast) for such a kernel.
-    pub fn give_unsummed(&mut self, input: Input, map: &dyn Fn(&Tensor) -> Tensor) {
+    /// [`give_factored`](Self::give_factored) for such a kernel.
+    pub fn give_opaque(&mut self, input: Input, map: &dyn Fn(&Tensor) -> (Tensor, Form)) {
         self.sweep.refuse_derivative(self.info);
-        self.give_factors(input.0, &|grad| (map(grad), Form::Broadcast));
+        self.give_factors(input.0, map);
+    }
+
+    /// Gives one lane's gradient, which is laid out like the output, where the op itself has none.
+    pub fn give_found(&mut self, input: Input, lane: usize, grad: Tensor) {
+        if grad.shape() != self.shape(input) || self.sample_lanes(input.0).is_some() {
+            self.lanes = vec![(lane, grad)];
+            self.give_opaque(input, &|grad| (grad.clone(), Form::Broadcast));
+        } else if self.wants(input.0, lane) {
+            self.deliver_whole(input.0, lane, grad);
+        }
     }
 
     /// Gives the gradient as graph code, if this is the sweep of a `grad!`.

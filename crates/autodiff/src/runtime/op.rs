@@ -15,7 +15,7 @@ use super::pullback::{Boxed, Pullback};
 use super::region::take_unclaimed;
 use super::rule::SAME;
 use super::sweep::Sweep;
-use crate::recording::argument::Argument;
+use crate::recording::argument::{Argument, Place};
 use crate::recording::exposure::data_of;
 use crate::recording::samples::SampleRule;
 use crate::recording::{self, BACKWARD, Progress};
@@ -190,7 +190,8 @@ impl Head {
                 match edge.source {
                     Source::Param { id, .. } => *recording.uses.entry(id).or_default() += 1,
                     Source::Activation(input) => {
-                        edge.is_by_name = recording.is_from_region(input.serial)
+                        edge.is_by_name =
+                            edge.place == Place::BY_NAME || recording.is_from_region(input.serial)
                     }
                     Source::Constant => {}
                 }
@@ -268,6 +269,18 @@ impl Op {
         &self.0.head.info
     }
 
+    /// The way to its inputs, for the gradient of its output.
+    #[inline]
+    pub(crate) fn inputs<'a, 'sweep>(
+        &'a self,
+        lanes: Lanes,
+        sweep: &'a mut Sweep<'sweep>,
+        d_inputs: &'a mut [Cotangent],
+    ) -> Inputs<'a, 'sweep> {
+        let Head { info, edges, samples, .. } = &self.0.head;
+        Inputs { info, edges, samples: *samples, lanes, sweep, d_inputs }
+    }
+
     /// Takes the gradient that has come for this op, through generated code or by name.
     #[inline]
     pub(crate) fn arrived(&self, d_out: Cotangent, sweep: &mut Sweep<'_>) -> Lanes {
@@ -293,17 +306,10 @@ impl Clone for Op {
 
 impl Pullback for Op {
     fn back(mut self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
-        let (lanes, Head { info, edges, samples, .. }) = (self.arrived(d_out, sweep), &self.0.head);
+        let (lanes, Head { info, edges, .. }) = (self.arrived(d_out, sweep), &self.0.head);
         sweep.visit_op(info, edges);
         if !lanes.is_empty() {
-            self.0.give.give(&mut Inputs {
-                info,
-                edges,
-                samples: *samples,
-                lanes,
-                sweep,
-                d_inputs,
-            });
+            self.0.give.give(&mut self.inputs(lanes, sweep, d_inputs));
         }
         for edge in edges {
             if let Source::Param { id, .. } = edge.source {

@@ -1,4 +1,4 @@
-//! A gradient inside a sink, which may stay as two thin factors until somebody reads it.
+//! A gradient inside a sink, which may stay as two thin factors, or a few rows, until somebody reads it.
 //!
 //! The losses of a Jacobian share a linear layer's input. So their Gramian and their weighted sum
 //! follow from the factors, and aggregating K losses takes one large product instead of K.
@@ -12,6 +12,7 @@ use gradwright_tensor::internal::{
 };
 
 use super::as_gradient;
+use super::rows::Rows;
 use crate::runtime::factored::{Factored, Form};
 
 /// A weighted sum of factors with such a squared norm has lost nothing to the limits of `f32`.
@@ -23,6 +24,7 @@ const LARGEST_COMMON: f64 = 1e14;
 pub(super) enum Held {
     Whole(Tensor),
     Deferred(Box<Outer>),
+    Rows(Box<Rows>),
 }
 
 /// `scale · factors[0]ᵀ · factors[1]`. A read keeps the factors, so it changes no later rounding.
@@ -55,6 +57,15 @@ impl Held {
     /// `earlier` plus `scale` times the gradient.
     #[inline]
     pub fn sum(earlier: Option<Self>, grad: Factored, scale: f64) -> Self {
+        let rows = match &earlier {
+            _ if !matches!(grad.form, Form::Product { .. }) => None,
+            None => Rows::sum(None, &grad, scale),
+            Some(Self::Rows(earlier)) => Rows::sum(Some(earlier), &grad, scale),
+            Some(_) => None,
+        };
+        if let Some(rows) = rows {
+            return Self::Rows(Box::new(rows));
+        }
         let mut total = earlier.map(Self::into_tensor);
         grad.add_to(&mut total, scale);
         Self::Whole(as_gradient(total.expect("just added")))
@@ -63,6 +74,7 @@ impl Held {
     pub fn tensor(&self) -> &Tensor {
         match self {
             Self::Whole(grad) => grad,
+            Self::Rows(rows) => rows.tensor(),
             Self::Deferred(outer) => {
                 let Outer { factors: [left, right], scale, .. } = &**outer;
                 outer.product.get_or_init(|| product(left, right, *scale))
@@ -73,7 +85,7 @@ impl Held {
     pub fn tensor_mut(&mut self) -> &mut Tensor {
         match self {
             Self::Whole(grad) => grad,
-            Self::Deferred(_) => {
+            _ => {
                 *self = Self::Whole(self.tensor().clone());
                 self.tensor_mut()
             }
@@ -84,8 +96,19 @@ impl Held {
     pub fn into_tensor(self) -> Tensor {
         match self {
             Self::Whole(grad) => grad,
-            Self::Deferred(_) => self.tensor().clone(),
+            _ => self.tensor().clone(),
         }
+    }
+
+    /// A tensor with every element that may not be 0.
+    #[inline]
+    pub fn elements(&self) -> &Tensor {
+        if let Self::Rows(rows) = self { &rows.values } else { self.tensor() }
+    }
+
+    /// The same, for an edit that would leave a 0 as it is.
+    pub fn elements_mut(&mut self) -> &mut Tensor {
+        if let Self::Rows(rows) = self { rows.values_mut() } else { self.tensor_mut() }
     }
 }
 
@@ -100,7 +123,7 @@ impl<'a> Family<'a> {
     pub fn of(grads: &[&'a Held]) -> Option<Self> {
         let outers = grads.iter().map(|grad| match grad {
             Held::Deferred(outer) => Some(&**outer),
-            Held::Whole(_) => None,
+            _ => None,
         });
         let outers: Vec<&Outer> = outers.collect::<Option<_>>().filter(|_| grads.len() > 1)?;
         let common = (0..2).find(|&side| {

@@ -4,6 +4,7 @@ pub(crate) mod grads;
 mod held;
 pub(crate) mod jacobian;
 pub(crate) mod per_sample;
+pub(crate) mod rows;
 mod shares;
 
 use gradwright_tensor::Tensor;

@@ -1,6 +1,5 @@
 //! The loss for independent yes-or-no answers.
 
-use gradwright::__internal::tensor::is_known_finite;
 use gradwright::{Reduction, Tensor, graph};
 
 use super::{expect_alike, reduce, widened};
@@ -56,21 +55,13 @@ impl BceWithLogits {
     pub fn loss(&self, logits: &Tensor, target: &Tensor) -> Tensor {
         expect_alike("bce_with_logits", logits, target);
         let (logits, target) = (&widened(logits), &widened(target));
-        let is_finite = is_known_finite(logits);
-        let mut if_yes = (-logits).softplus(1.0, SOFTPLUS_IS_LINEAR);
-        if !is_finite {
-            if_yes = spared(&if_yes, &target.eq(0));
-        }
-        let mut positive = if_yes * target;
-        if let Some(pos_weight) = &self.pos_weight {
-            expect_broadcast("pos_weight", pos_weight.shape(), logits.shape());
-            positive *= pos_weight;
-        }
-        let mut if_no = logits.softplus(1.0, SOFTPLUS_IS_LINEAR);
-        if !is_finite {
-            if_no = spared(&if_no, &target.eq(1));
-        }
-        let mut terms = positive + if_no * (1.0 - target);
+        let mut terms = match &self.pos_weight {
+            Some(pos_weight) => {
+                expect_broadcast("pos_weight", pos_weight.shape(), logits.shape());
+                weighed_terms(logits, target, pos_weight)
+            }
+            None => plain_terms(logits, target),
+        };
         if let Some(weight) = &self.weight {
             expect_broadcast("weight", weight.shape(), logits.shape());
             terms *= weight;
@@ -79,11 +70,25 @@ impl BceWithLogits {
     }
 }
 
-/// The cost of an answer that is `ruled_out` counts for nothing, even if it is infinite.
-#[graph]
+#[graph(fuse)]
 #[track_caller]
-fn spared(cost: &Tensor, ruled_out: &Tensor) -> Tensor {
-    cost.masked_fill(&cost.eq(f64::INFINITY).logical_and(ruled_out), 0.0)
+fn plain_terms(logits: &Tensor, target: &Tensor) -> Tensor {
+    cost(&-logits, target) + cost(logits, &(1.0 - target))
+}
+
+#[graph(fuse)]
+#[track_caller]
+fn weighed_terms(logits: &Tensor, target: &Tensor, pos_weight: &Tensor) -> Tensor {
+    cost(&-logits, target) * pos_weight + cost(logits, &(1.0 - target))
+}
+
+/// The cost of an answer that has these odds against it, times its `share` of the target. An
+/// infinite cost counts for nothing if the target rules its answer out.
+#[graph(fuse)]
+#[track_caller]
+fn cost(against: &Tensor, share: &Tensor) -> Tensor {
+    let cost = against.softplus(1.0, SOFTPLUS_IS_LINEAR);
+    cost.masked_fill(&cost.eq(f64::INFINITY).logical_and(&share.eq(0)), 0.0) * share
 }
 
 /// A weight may be repeated to fit the logits, but never the logits to fit a weight.

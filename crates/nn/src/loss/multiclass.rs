@@ -10,6 +10,13 @@ pub fn cross_entropy(logits: &Tensor, target: &Tensor) -> Tensor {
     CrossEntropy::new().loss(logits, target)
 }
 
+/// The mean [`CrossEntropy::linear_loss`] of a layer with no bias, such as a language model's head.
+#[graph]
+#[track_caller]
+pub fn linear_cross_entropy(hidden: &Tensor, weight: &Tensor, target: &Tensor) -> Tensor {
+    CrossEntropy::new().linear_loss(hidden, weight, None, target)
+}
+
 /// `-log_softmax(logits)[label]`, computed as one op.
 ///
 /// Classes lie on axis 1: logits `[N, C]` take labels `[N]`, and `[N, C, T]` take `[N, T]`. For
@@ -69,5 +76,33 @@ impl CrossEntropy {
     pub fn loss(&self, logits: &Tensor, target: &Tensor) -> Tensor {
         let (weight, smoothing) = (self.weight.as_ref(), self.label_smoothing);
         logits.fused_cross_entropy(target, weight, self.ignore_index, smoothing, self.reduction)
+    }
+
+    /// The loss of `hidden.linear(weight, bias)`, without ever holding all those logits.
+    ///
+    /// `hidden` is `[…, D]` and `target` has its leading axes. Rows with an ignored label cost nothing
+    /// if `target` is on the host. If the layer trains, the backward computes the logits again.
+    #[track_caller]
+    pub fn linear_loss(
+        &self,
+        hidden: &Tensor,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        target: &Tensor,
+    ) -> Tensor {
+        let (shape, labels) = (hidden.shape(), target.shape());
+        assert!(
+            shape.split_last().is_some_and(|(_, leading)| leading == labels),
+            "linear_cross_entropy: the target {labels:?} needs the leading axes of the input {shape:?}"
+        );
+        let rows = target.numel();
+        let loss = hidden.reshape([rows, hidden.size(-1)]).fused_linear_cross_entropy(
+            weight,
+            bias,
+            &target.reshape([rows]),
+            self.weight.as_ref(),
+            (self.ignore_index, self.label_smoothing, self.reduction),
+        );
+        if self.reduction == Reduction::None { loss.reshape(labels) } else { loss }
     }
 }

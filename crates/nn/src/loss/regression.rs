@@ -126,10 +126,16 @@ impl Huber {
     #[track_caller]
     pub fn loss(&self, prediction: &Tensor, target: &Tensor) -> Tensor {
         expect_alike("huber", prediction, target);
-        let error = widened(prediction) - target;
-        // The loss is the maximum of `s·(d - s/2)` over `|s| ≤ delta`, so its derivative is the
-        // maximising `s`, and none flows through `s` itself.
-        let slope = error.detach().clamp(-self.delta, self.delta);
-        reduce((error - &slope * 0.5) * &slope, self.reduction)
+        reduce(huber_terms(&widened(prediction), target, self.delta), self.reduction)
     }
+}
+
+#[graph(fuse)]
+#[track_caller]
+fn huber_terms(prediction: &Tensor, target: &Tensor, delta: f64) -> Tensor {
+    let error = prediction - target;
+    // The loss is the maximum of `s·(d - s/2)` over `|s| ≤ delta`, so its derivative is the
+    // maximising `s`, and none flows through `s` itself.
+    let slope = error.detach().clamp(-delta, delta);
+    (error - &slope * 0.5) * &slope
 }

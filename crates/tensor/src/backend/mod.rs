@@ -34,7 +34,7 @@ pub(crate) enum Fold {
 }
 
 /// A test of two tensors of one dtype. The last two are for booleans.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Comparison {
     Eq,
     Ne,
@@ -190,7 +190,7 @@ pub(crate) trait Backend: Send + Sync + RefUnwindSafe {
         by_primitives::first_max(x, axes)
     }
 
-    /// `x · weightᵀ + bias` over the last axis of `x`.
+    /// `x · weightᵀ + bias` over the last axis of `x`. Only the CPU gets a half weight beside `f32`.
     #[track_caller]
     fn linear(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, spare: Spare) -> Tensor {
         by_primitives::linear(x, weight, bias, spare)

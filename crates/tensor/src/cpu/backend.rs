@@ -1,9 +1,10 @@
 //! The CPU as a back end: its primitives, and its kernels as fast paths.
 //!
-//! No kernel computes on halves. They are widened here, and the result is rounded.
+//! Only some products compute on halves. For the rest they are widened here, and the result is rounded.
 
 use super::elementwise::{self, evaluate};
-use super::finite::{sparing, without_overflow};
+use super::finite::{all_finite, sparing, without_overflow};
+use super::matmul::{few_rows, pairs};
 use super::{copy, index, matmul, philox, reduce, weighted_sum};
 use crate::backend::{
     Backend, Comparison, Fold, Gemm, Map, Slices, Spare, add_outer_by_gemm, added, linear_by_gemm,
@@ -172,13 +173,13 @@ impl Backend for Cpu {
     }
 
     fn linear(&self, x: &Tensor, weight: &Tensor, bias: Option<&Tensor>, spare: Spare) -> Tensor {
-        match spare {
-            Spare::Neither => into_dtype(
-                matmul::linear(&wide(x), &wide(weight), bias.map(wide).as_deref()),
-                x.dtype(),
-            ),
-            _ => linear_by_gemm(x, weight, bias, spare),
-        }
+        let product = match spare {
+            Spare::Neither if few_rows::applies(x, weight) => few_rows::linear(x, weight, bias),
+            Spare::Neither if pairs::applies([x, weight]) => pairs::linear(x, weight, bias),
+            Spare::Neither => matmul::linear(&wide(x), &wide(weight), bias.map(wide).as_deref()),
+            _ => return linear_by_gemm(x, weight, bias, spare),
+        };
+        into_dtype(product, x.dtype())
     }
 
     fn add_outer(
@@ -188,15 +189,19 @@ impl Backend for Cpu {
         scale: f64,
         spare: Spare,
     ) -> Tensor {
-        if spare != Spare::Neither {
+        let spared_from = factors[usize::from(spare == Spare::Left)];
+        if spare != Spare::Neither && !all_finite(spared_from) {
             return add_outer_by_gemm(total, factors, scale, spare);
         }
-        let (accumulate, [left, right]) =
-            (total.is_some(), [&*wide(factors[0]), &wide(factors[1])]);
+        let (accumulate, dtype) = (total.is_some(), factors[0].dtype().computed());
         let shape = || factors.iter().map(|factor| factor.size(-1)).collect::<Dims>();
-        let mut total = total.unwrap_or_else(|| Tensor::stale(left.dtype(), &shape()));
+        let mut total = total.unwrap_or_else(|| Tensor::stale(dtype, &shape()));
         total.make_writable();
-        matmul::outer(&mut total, left, right, scale, accumulate);
+        if pairs::applies(factors) {
+            pairs::outer(&mut total, factors, scale, accumulate);
+        } else {
+            matmul::outer(&mut total, &wide(factors[0]), &wide(factors[1]), scale, accumulate);
+        }
         total
     }
 

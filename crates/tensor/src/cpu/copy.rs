@@ -1,17 +1,26 @@
 //! Copying between any strides and dtypes.
 
+use half::bf16;
+
+use super::simd::vectorized;
 use super::strided::{MergedAxis, for_each_run, merged_axes, offsets_at, update};
 use super::threads::{run_tasks, task_count};
-use crate::Tensor;
 use crate::dtype::{Raw, with_stored};
 use crate::layout::memory_order;
 use crate::shape::Dims;
+use crate::{DType, Tensor};
 
 /// The side of the square in which a transposing copy works: a cache line of `f32`s.
 const BLOCK: usize = 16;
 
 /// Overwrites the writable `target` with `source`, which has its shape.
 pub(crate) fn copy_into(target: &mut Tensor, source: &Tensor) {
+    let is_packed = target.layout.is_row_major() && source.layout.is_row_major();
+    match (source.dtype(), target.dtype()) {
+        (DType::BF16, DType::F32) if is_packed => return convert(target, source, widened),
+        (DType::F32, DType::BF16) if is_packed => return convert(target, source, rounded),
+        _ => {}
+    }
     if target.dtype() != source.dtype() {
         return with_stored!(source.dtype(), A => with_stored!(target.dtype(), T => {
             update(target, source, |_: T, a: A| T::from_f64(a.to_f64()))
@@ -23,6 +32,36 @@ pub(crate) fn copy_into(target: &mut Tensor, source: &Tensor) {
     }
     let axes = merged_axes(&to.shape, [&to.strides, &source.layout.strides], memory_order(to));
     with_stored!(target.dtype(), T => copy_in_tasks::<T>(target.data_mut(), source.data(), &axes));
+}
+
+#[inline(always)]
+pub(super) fn widened(x: bf16) -> f32 {
+    f32::from_bits(u32::from(x.to_bits()) << 16)
+}
+
+/// `bf16::from_f32`, with no branch.
+#[inline(always)]
+fn rounded(x: f32) -> bf16 {
+    let bits = x.to_bits();
+    let nearest = bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16;
+    bf16::from_bits(if x.is_nan() { bits >> 16 | 0x40 } else { nearest } as u16)
+}
+
+/// Mixed precision converts around most ops, so these two conversions have vectors and threads.
+fn convert<A: Raw, B: Raw>(target: &mut Tensor, source: &Tensor, each: impl Fn(A) -> B + Sync) {
+    let count = source.numel();
+    let share = count.div_ceil(task_count(count)).next_multiple_of(64).max(1);
+    let parts = target.data_mut()[..count].chunks_mut(share).zip(source.data().chunks(share));
+    run_tasks(parts, |(to, from): (&mut [B], &[A])| {
+        vectorized(
+            #[inline(always)]
+            || {
+                for (to, &from) in to.iter_mut().zip(from) {
+                    *to = each(from);
+                }
+            },
+        );
+    });
 }
 
 /// Cuts the target's outermost axis among the threads.

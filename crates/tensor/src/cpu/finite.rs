@@ -1,5 +1,7 @@
 //! Cheap checks for NaN and infinity, which send the rare input down a slower, careful path.
 
+use half::bf16;
+
 use super::reduce::rows::values;
 use super::simd::vectorized;
 use crate::backend::Spare;
@@ -14,6 +16,10 @@ const HEADROOM: f64 = (1u128 << 64) as f64;
 
 /// Whether a float tensor holds no NaN and no infinity.
 pub(crate) fn all_finite(x: &Tensor) -> bool {
+    if x.dtype() == DType::BF16 && is_dense(&x.layout) {
+        let magnitudes = values::<bf16>(x).iter().map(|value| value.to_bits() & 0x7fff);
+        return bf16::from_bits(vectorized(|| magnitudes.fold(0, Ord::max))).is_finite();
+    }
     let x = &*wide(x);
     let dense = if is_dense(&x.layout) { x } else { &row_major(x) };
     with_float!(x.dtype(), T => vectorized(
@@ -31,11 +37,21 @@ pub(crate) fn all_finite(x: &Tensor) -> bool {
 ///
 /// A NaN or an infinity in a factor spoils a whole row or column, so one of each is enough to read.
 pub(crate) fn had_finite_factors(product: &Tensor, size: usize, columns: usize) -> bool {
+    fn edges_are<T: Raw>(
+        x: &Tensor,
+        [size, columns]: [usize; 2],
+        finite: impl Fn(T) -> bool,
+    ) -> bool {
+        values::<T>(x).chunks(size.max(1)).all(|matrix| {
+            let row = matrix[..columns].iter().fold(true, |all, &value| all & finite(value));
+            matrix.chunks_exact(columns).fold(row, |all, row| all & finite(row[0]))
+        })
+    }
+    if product.dtype() == DType::BF16 {
+        return edges_are(product, [size, columns], bf16::is_finite);
+    }
     let product = &*wide(product);
-    with_float!(product.dtype(), T => values::<T>(product).chunks(size.max(1)).all(|matrix| {
-        let row = matrix[..columns].iter().fold(true, |all, value| all & value.is_finite());
-        matrix.chunks_exact(columns).fold(row, |all, row| all & row[0].is_finite())
-    }))
+    with_float!(product.dtype(), T => edges_are(product, [size, columns], T::is_finite))
 }
 
 /// `y`, which is `sums(x)`, with the elements whose partial sums overflowed computed again.

@@ -3,7 +3,7 @@
 //
 // In a doc comment of an op, the first paragraph gives the result and the second the gradient.
 
-mod attention;
+pub(crate) mod attention;
 pub(crate) mod elementwise;
 mod interpolate;
 mod losses;
@@ -49,10 +49,14 @@ pub(crate) fn composite(op: &Fused, inputs: [Option<&Tensor>; FUSED_INPUTS]) -> 
             losses::cross_entropy(x, second.expect(GIVEN), third, *axis, *labels, *reduction)
         }
         Fused::Mse { divisor } => losses::mse(x, second.expect(GIVEN), *divisor),
-        Fused::Attention(options) => {
-            attention::weights(x, second.expect(GIVEN), fourth, fifth, *options)
-                .weighing(third.expect(GIVEN))
-        }
+        Fused::Attention(options) => attention::attention(
+            x,
+            second.expect(GIVEN),
+            third.expect(GIVEN),
+            fourth,
+            fifth,
+            *options,
+        ),
         Fused::MaxPool(regions) => windows::max_pool(x, regions),
         Fused::AveragePool(regions) => windows::average_pool(x, regions),
     }
@@ -70,11 +74,15 @@ pub(crate) fn extras(op: &Fused, inputs: [Option<&Tensor>; FUSED_INPUTS]) -> [Op
             }
         }
         (Fused::CrossEntropy { labels, .. }, [_, Some(target), weights, ..]) => {
-            let wide = weights.map(|weights| weights.to_dtype(DType::F64));
-            let each =
-                losses::label_weights(target, wide.as_ref(), labels.ignore_index, DType::F64);
-            [Some(each.sum(..)), None]
+            [Some(label_total(target, weights, *labels)), None]
         }
         _ => [None, None],
     }
+}
+
+/// What the labels weigh in all, in `f64`.
+#[cfg(not(twins))]
+pub(crate) fn label_total(target: &Tensor, weights: Option<&Tensor>, labels: Labels) -> Tensor {
+    let wide = weights.map(|weights| weights.to_dtype(DType::F64));
+    losses::label_weights(target, wide.as_ref(), labels.ignore_index, DType::F64).sum(..)
 }

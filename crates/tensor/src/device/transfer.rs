@@ -73,7 +73,7 @@ impl Tensor {
     }
 
     /// Whether any op takes it beside tensors on a device: one constant number on the host.
-    fn is_number(&self) -> bool {
+    pub(crate) fn is_number(&self) -> bool {
         let is_constant = matches!(
             self.tag.origin,
             Origin::Constant | Origin::Gradient | Origin::Param(ParamTag { frozen: true, .. })

@@ -9,8 +9,8 @@ mod scalar;
 mod symbol;
 
 pub use formula::Formula;
-pub(crate) use scalar::{Cost, Run, Scalar, with_scalar};
-pub(crate) use symbol::{Symbol, Tracing, fold, launch};
+pub(crate) use scalar::{Apply, Cost, Run, Scalar, with_scalar};
+pub(crate) use symbol::{Symbol, Tracing, fold, launch, launch_all};
 
 /// A formula as data. Every step has the compute type of its launch, and a truth is 0 or 1.
 #[derive(Clone, Debug, Default)]

@@ -136,8 +136,15 @@ pub(crate) enum Cost {
     Light = 1,
     /// A vectorised exponential.
     Medium = 2,
-    /// A call to the maths library.
-    Heavy = 16,
+    /// A long formula, or in `f64` a call to the maths library.
+    Heavy = 8,
+}
+
+/// What is done with a formula of three operands, once a `match` has chosen it.
+pub(crate) trait Apply<S> {
+    type Output;
+    /// Mark the closure `#[inline(always)]`.
+    fn of(self, formula: impl Fn(S, S, S) -> S + Copy) -> Self::Output;
 }
 
 /// Running a formula over tensors of one dtype. Mark each closure `#[inline(always)]`.

@@ -111,26 +111,27 @@ fn computable(dtype: DType) -> DType {
 pub(crate) fn launch<const N: usize>(
     compute: DType,
     inputs: &[&Tensor],
-    targets: [&mut Tensor; N],
+    mut targets: [&mut Tensor; N],
     formula: impl Fn(&[Symbol], &[Symbol]) -> [Symbol; N],
 ) {
-    launch_erased(compute, inputs, targets, &formula);
+    launch_all(compute, inputs, &mut targets, &|inputs, old| formula(inputs, old).to_vec());
 }
 
-type Traced<'a, const N: usize> = &'a dyn Fn(&[Symbol], &[Symbol]) -> [Symbol; N];
+type Traced<'a> = &'a dyn Fn(&[Symbol], &[Symbol]) -> Vec<Symbol>;
 
+/// [`launch`] for any number of targets.
 #[inline(never)]
-fn launch_erased<const N: usize>(
+pub(crate) fn launch_all(
     compute: DType,
     inputs: &[&Tensor],
-    mut targets: [&mut Tensor; N],
-    formula: Traced<'_, N>,
+    targets: &mut [&mut Tensor],
+    formula: Traced<'_>,
 ) {
     let _tracing = Tracing::start();
-    let expr =
-        &expr_of(&formula(&each(inputs.len(), Instruction::Input), &each(N, Instruction::Target)));
+    let given = each(inputs.len(), Instruction::Input);
+    let expr = &expr_of(&formula(&given, &each(targets.len(), Instruction::Target)));
     if targets[0].numel() > 0 {
-        targets[0].backend().map(Map { expr, compute: computable(compute), inputs }, &mut targets);
+        targets[0].backend().map(Map { expr, compute: computable(compute), inputs }, targets);
     }
 }
 

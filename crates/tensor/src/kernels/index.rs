@@ -42,3 +42,8 @@ pub fn first_max_gradient(
     let rows = gather_gradient(&grad, 1, &positions, &[rows, length]).reshaped(&sizes);
     rows.view(rows.layout.unpermuted(&order))
 }
+
+/// Overwrites row `rows[i]` of `target` with row `i` of `source`. All three are on the host.
+pub fn put_rows(target: &mut Tensor, rows: &Tensor, source: &Tensor) {
+    crate::cpu::index::put_rows(target, rows, source);
+}

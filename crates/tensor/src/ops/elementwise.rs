@@ -15,6 +15,15 @@ impl Unary {
         Self::clamped { min: min.unwrap_or(f64::NAN), max: max.unwrap_or(f64::NAN) }
     }
 
+    /// `pow` of this exponent, if it is a square or a cube.
+    pub(crate) fn power(exponent: f64) -> Option<Self> {
+        match exponent {
+            2.0 => Some(Self::squared {}),
+            3.0 => Some(Self::cubed {}),
+            _ => None,
+        }
+    }
+
     /// The op, under this name in messages.
     #[track_caller]
     pub fn apply(self, name: &str, x: &Tensor) -> Tensor {
@@ -39,11 +48,7 @@ impl Binary {
     /// The much cheaper op that this is, if it is a square or a cube.
     fn small_power(self, [a, b]: [&Tensor; 2]) -> Option<Unary> {
         let is_lone = self == Self::pow && b.numel() == 1 && b.rank() <= a.rank() && b.is_on_host();
-        match is_lone.then(|| b.unmarked().item::<f64>())? {
-            2.0 => Some(Unary::squared {}),
-            3.0 => Some(Unary::cubed {}),
-            _ => None,
-        }
+        Unary::power(is_lone.then(|| b.unmarked().item::<f64>())?)
     }
 }
 

@@ -123,3 +123,29 @@ impl Tensor {
         pieces
     }
 }
+
+impl Tensor {
+    /// Writes `source` over the slices from `start` on along `axis`, in place unless the elements are
+    /// shared. It has no backward.
+    #[doc(hidden)]
+    #[track_caller]
+    pub fn overwrite(&mut self, axis: usize, start: usize, source: &Tensor) {
+        self.expect_alike("overwrite", source);
+        let (shape, given) = (self.shape(), source.shape());
+        let fits = |(at, (&own, &other)): (usize, (&usize, &usize))| {
+            if at == axis { start + other <= own } else { other == own }
+        };
+        assert!(
+            axis < shape.len()
+                && shape.len() == given.len()
+                && shape.iter().zip(given).enumerate().all(fits),
+            "overwrite: shape {given:?} does not fit into {shape:?} from {start} along axis {axis}"
+        );
+        self.make_writable();
+        let part = self.layout.narrowed(axis, start, source.shape()[axis]);
+        let whole = std::mem::replace(&mut self.layout, part);
+        source.backend().copy(self, source);
+        self.layout = whole;
+        self.absorb_tag(source.tag);
+    }
+}

@@ -3,7 +3,7 @@
 use crate::Tensor;
 use crate::backend::{Gemm, Spare};
 use crate::layout::Layout;
-use crate::precision::factors;
+use crate::precision::{factors, linear_factors};
 use crate::shape::Dims;
 
 impl Tensor {
@@ -39,7 +39,7 @@ impl Tensor {
             let b = bias.shape();
             assert!(b == [w[0]], "linear: bias {b:?} does not fit weight {w:?}");
         }
-        let [left, right] = factors([self, weight]);
+        let [left, right] = linear_factors(self, weight);
         let out = self.backend().linear(&left, &right, bias, Spare::Neither);
         out.derived_from(&[self, weight, bias.unwrap_or(weight)])
     }

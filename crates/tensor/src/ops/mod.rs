@@ -11,4 +11,5 @@ mod marks;
 pub(crate) mod matmul;
 pub(crate) mod norm;
 pub(crate) mod reduce;
+pub(crate) mod sparse;
 mod view;

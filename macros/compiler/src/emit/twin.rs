@@ -5,6 +5,7 @@ use quote::{ToTokens, format_ident, quote, quote_spanned};
 use syn::{FnArg, GenericParam, Generics, ReturnType, Signature, Type};
 
 use super::frame::recording;
+use crate::fuse::Fused;
 use crate::ir::Site;
 use crate::lower::Lowered;
 use crate::{hidden, runtime, text};
@@ -21,9 +22,10 @@ pub enum Home<'a> {
 
 /// How the twin keeps its pullback.
 #[derive(Clone, Copy, Default)]
-pub struct Form {
+pub struct Form<'a> {
     pub boxed: bool,
     pub recompute: bool,
+    pub fused: Option<&'a Fused>,
 }
 
 /// Whether `use<…>` could not list the type parameters that the pullback would capture.
@@ -40,7 +42,7 @@ pub fn name(original: &Signature, home: Home<'_>) -> Ident {
     }
 }
 
-pub fn signature(original: &Signature, home: Home<'_>, form: Form) -> TokenStream {
+pub fn signature(original: &Signature, home: Home<'_>, form: Form<'_>) -> TokenStream {
     let mut twin = Signature { constness: None, ..original.clone() };
     twin.ident = name(original, home);
     let runtime = runtime(Span::call_site());
@@ -96,7 +98,12 @@ fn captured_generics(signature: &Signature, home: Home<'_>) -> Vec<TokenStream> 
     captured
 }
 
-pub fn body(signature: &Signature, lowered: &Lowered, home: Home<'_>, form: Form) -> TokenStream {
+pub fn body(
+    signature: &Signature,
+    lowered: &Lowered,
+    home: Home<'_>,
+    form: Form<'_>,
+) -> TokenStream {
     let output = output_type(signature);
     let is_opaque = text::mentions(&output, &|word| word == "impl");
     let annotation = if is_opaque { quote!() } else { quote!(: #output) };
@@ -106,6 +113,9 @@ pub fn body(signature: &Signature, lowered: &Lowered, home: Home<'_>, form: Form
     };
     let name = Site { text: signature.ident.to_string(), span: signature.ident.span() };
     let mut body = recording(lowered, &name, &annotation, &owner);
+    if let Some(fused) = form.fused {
+        body = fused.recording(&signature.ident, &body);
+    }
     if form.recompute {
         body = recomputed(signature, body);
     }

@@ -187,6 +187,18 @@ impl Grads {
         self.held(slot).map(Held::tensor)
     }
 
+    /// A tensor with every element of the gradient that may not be 0.
+    pub fn elements(&self, slot: usize) -> Option<&Tensor> {
+        self.held(slot).map(Held::elements)
+    }
+
+    /// The same, for an edit that would leave a 0 as it is.
+    pub fn elements_mut(&mut self, slot: usize) -> Option<&mut Tensor> {
+        let entry = &mut self.entries[slot];
+        entry.is_unclipped |= entry.grad.is_some();
+        entry.grad.as_mut().map(Held::elements_mut)
+    }
+
     pub fn slot_mut(&mut self, slot: usize) -> Option<&mut Tensor> {
         let entry = &mut self.entries[slot];
         entry.is_unclipped |= entry.grad.is_some();

@@ -115,7 +115,7 @@ impl Grads {
         }
         let mut has_gradient = false;
         for slot in slots.clone() {
-            let (Some(grad), name) = (self.slot(slot), self.index.name(slot)) else { continue };
+            let (Some(grad), name) = (self.elements(slot), self.index.name(slot)) else { continue };
             has_gradient = true;
             if self.entries[slot].leftover.is_mixed_in && !self.passes.carried.contains(&slot) {
                 return Some(format!(
@@ -146,7 +146,7 @@ impl Grads {
     pub fn guards(&self, slots: impl Iterator<Item = usize>) -> BTreeMap<Device, Tensor> {
         let mut held = BTreeMap::<Device, (Vec<&Tensor>, Vec<String>)>::new();
         for slot in slots {
-            let Some(grad) = self.slot(slot).filter(|grad| grad.device() != Device::Cpu) else {
+            let Some(grad) = self.elements(slot).filter(|grad| grad.device() != Device::Cpu) else {
                 continue;
             };
             let (grads, names) = held.entry(grad.device()).or_default();
@@ -170,11 +170,29 @@ impl Grads {
     /// [`take`](Self::take), once a step has been allowed.
     #[inline]
     pub fn take_slot(&mut self, slot: usize) -> Option<Tensor> {
+        self.take_held(slot).map(Held::into_tensor)
+    }
+
+    /// The same if the gradient is held as a few rows: their numbers and values. Any other stays.
+    #[inline]
+    pub fn take_rows_if(
+        &mut self,
+        slot: usize,
+        wanted: impl FnOnce() -> bool,
+    ) -> Option<(Tensor, Tensor)> {
+        let Some(Held::Rows(rows)) = self.held(slot) else { return None };
+        let rows = wanted().then(|| (rows.index(), rows.values.clone()))?;
+        self.take_held(slot);
+        Some(rows)
+    }
+
+    #[inline]
+    fn take_held(&mut self, slot: usize) -> Option<Held> {
         let Entry { grad, share, leftover, is_unclipped, holder } = &mut self.entries[slot];
         self.passes.stepped |= leftover.passes;
         (*share, *leftover, *is_unclipped, *holder) = Default::default();
         self.window.note_step();
         self.privacy.note_step();
-        grad.take().map(Held::into_tensor)
+        grad.take()
     }
 }

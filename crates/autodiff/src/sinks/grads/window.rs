@@ -66,7 +66,7 @@ impl Entry {
         self.share.open = Some(weight);
         let total = self.share.total();
         if let Some(grad) = self.grad.as_mut().filter(|_| before != total && total > 0.0) {
-            scale_in_place(grad.tensor_mut(), before / total);
+            scale_in_place(grad.elements_mut(), before / total);
         }
         self.share.factor = if weight > 0.0 { weight / total } else { 0.0 };
     }
@@ -133,7 +133,7 @@ impl Grads {
         );
         for slot in self.index.slots() {
             match &mut self.entries[slot].grad {
-                Some(grad) if count > 0 => scale_in_place(grad.tensor_mut(), 1.0 / count as f64),
+                Some(grad) if count > 0 => scale_in_place(grad.elements_mut(), 1.0 / count as f64),
                 _ => self.set_slot(slot, None),
             }
             self.set_count(slot, Some(count));

@@ -13,11 +13,13 @@ use std::ops::Range;
 
 use super::finite::all_finite;
 use super::matmul::{Factor, Matrix, MatrixMut, Product, Shared, Walk, matrix_start, share_items};
+use super::philox;
 use super::simd::vectorized;
 use crate::copy::packed_as;
 use crate::dtype::with_float;
 use crate::fused::Call;
 use crate::layout::Layout;
+use crate::ops::attention::Dropped;
 use crate::ops::matmul::{common_batch, with_batch};
 use crate::shape::Dims;
 use crate::{Attention, DType, Tensor};
@@ -35,6 +37,7 @@ pub struct Heads {
     /// If causal, query `i` sees the keys up to `i` plus this.
     pub(crate) causal: Option<isize>,
     pub(crate) scale: f64,
+    dropped: Option<Dropped>,
 }
 
 /// Some queries of one head, and how many keys they can see.
@@ -57,7 +60,8 @@ impl Heads {
         let (causal, scale) =
             (options.keys_ahead(q.size(-2), k.size(-2)), options.scale_for(q.size(-1)));
         let [q, k, v] = stacks.map(|x| with_batch(x, &batch));
-        Self { q, k, v, mask, bias: call.inputs[4].map(over_scores), causal, scale }
+        let (bias, dropped) = (call.inputs[4].map(over_scores), options.dropped());
+        Self { q, k, v, mask, bias, causal, scale, dropped }
     }
 
     /// The result. Its heads are interleaved like those of `q`, so joining them copies nothing.
@@ -117,7 +121,8 @@ impl Heads {
         grads
     }
 
-    /// Calls `run(block, scratch, threads)` on every block, a head's in order and on one thread.
+    /// Calls `run(block, scratch, threads)` on every block, a head's in order and on one thread. With
+    /// dropout there is one more scratch, for its factors.
     fn for_each_block<T: Factor>(
         &self,
         scratches: usize,
@@ -127,6 +132,7 @@ impl Heads {
         let heads = self.q.shape()[..self.q.rank() - 2].iter().product();
         let work = queries * keys * (self.q.size(-1) + self.v.size(-1));
         share_items(heads, work, |heads, threads| {
+            let scratches = scratches + usize::from(self.dropped.is_some());
             let mut scratch = Tensor::stale(T::DTYPE, &[scratches, QUERY_BLOCK.min(queries), keys]);
             for head in heads {
                 for first in (0..queries).step_by(QUERY_BLOCK) {
@@ -174,10 +180,25 @@ impl Heads {
         );
     }
 
+    /// With dropout, fills `factors` with the one for each weight of the block.
+    fn draw<'a, T: Factor>(&self, block: &Block, factors: &'a mut [T]) -> Option<&'a [T]> {
+        let dropped = self.dropped?;
+        let (least, gain) = (dropped.p as f32, T::from_f64(dropped.gain()));
+        for (query, row) in block.queries.clone().zip(factors.chunks_exact_mut(block.keys.max(1))) {
+            let first = (block.head * self.q.size(-2) + query) * self.k.size(-2);
+            philox::fill(dropped.key, first, row, |draw| if draw < least { T::ZERO } else { gain });
+        }
+        Some(factors)
+    }
+
     fn forward_into<T: Factor>(&self, out: &Output<'_, T>, careful: bool) {
-        self.for_each_block(1, |block, weights: &mut [T], threads| {
+        self.for_each_block(1, |block, scratch: &mut [T], threads| {
             let &Block { head, ref queries, keys } = block;
+            let (weights, factors) = scratch.split_at_mut(queries.len() * keys);
             self.weigh(block, weights, threads);
+            if let Some(factors) = self.draw(block, factors) {
+                rows::drop_out(weights, factors);
+            }
             let weights = Matrix::row_major(weights, queries.len(), keys);
             // SAFETY: a head belongs to one thread.
             let out = unsafe { out.rows(head, queries) };
@@ -207,10 +228,17 @@ impl Heads {
                     multiply(product, unsafe { to.rows(head, rows) }, threads, careful);
                 }
             };
-            let (weights, d_scores) = scratch.split_at_mut(count * keys);
+            let (weights, rest) = scratch.split_at_mut(count * keys);
+            let (d_scores, factors) = rest.split_at_mut(count * keys);
             self.weigh(block, weights, threads);
+            let factors = self.draw(block, factors);
+            if let Some(factors) = factors {
+                d_scores.copy_from_slice(weights);
+                rows::drop_out(d_scores, factors);
+            }
             let grad = rows_of(grad, head, queries);
-            let by_query = Matrix::row_major(weights, count, keys);
+            let mixing = if factors.is_some() { &*d_scores } else { &*weights };
+            let by_query = Matrix::row_major(mixing, count, keys);
             if let (Some(d_v), true) = (d_v, careful) {
                 // SAFETY: a head belongs to one thread.
                 let d_v = unsafe { d_v.rows(head, seen) }.transposed();
@@ -226,6 +254,9 @@ impl Heads {
 
             let d_weights = Product::new(grad, rows_of(&self.v, head, seen).transposed());
             multiply(d_weights, MatrixMut::row_major(d_scores, count, keys), threads, careful);
+            if let Some(factors) = factors {
+                rows::drop_out(d_scores, factors);
+            }
             vectorized(
                 #[inline(always)]
                 || {

@@ -16,6 +16,11 @@ pub(super) fn apply_mask<T: Factor>(row: &mut [T], mask: &[u8], stride: usize) {
     update(row, mask, stride, |score, seen| if seen == 0 { T::NEG_INFINITY } else { score });
 }
 
+/// Multiplies by the factors, of which 0 gives 0 whatever it meets.
+pub(super) fn drop_out<T: Factor>(values: &mut [T], factors: &[T]) {
+    update(values, factors, 1, |value, factor| factor.times(value));
+}
+
 #[inline(always)]
 fn update<T: Copy, S: Copy>(row: &mut [T], from: &[S], stride: usize, f: impl Fn(T, S) -> T) {
     if stride == 1 {

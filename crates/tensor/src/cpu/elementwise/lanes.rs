@@ -44,7 +44,7 @@ macro_rules! comparisons {
 }
 
 macro_rules! float {
-    ($t:ident: $($name:ident = $function:path),*) => {
+    ($t:ident, $pow:path: $($name:ident = $function:path),*) => {
         impl Scalar for $t {
             comparisons!();
 
@@ -64,11 +64,10 @@ macro_rules! float {
             }
             #[inline(always)]
             fn powf(self, exponent: Self) -> Self {
-                $t::powf(self, exponent)
+                $pow(self, exponent)
             }
             float!(
-                @each $($name = $function,)* abs = $t::abs, sqrt = $t::sqrt, ln = $t::ln,
-                ln_1p = $t::ln_1p, sin = $t::sin, cos = $t::cos, floor = $t::floor,
+                @each $($name = $function,)* abs = $t::abs, sqrt = $t::sqrt, floor = $t::floor,
                 round = $t::round_ties_even
             );
         }
@@ -92,8 +91,14 @@ macro_rules! float {
         }
     )*};
 }
-float!(f32: exp = math::exp, tanh = math::tanh, erf = math::erf, erfc = math::erfc);
-float!(f64: exp = f64::exp, tanh = f64::tanh, erf = libm::erf, erfc = libm::erfc);
+float!(
+    f32, math::pow: exp = math::exp, tanh = math::tanh, erf = math::erf, erfc = math::erfc,
+    ln = math::ln, ln_1p = math::ln_1p, sin = math::sin, cos = math::cos
+);
+float!(
+    f64, f64::powf: exp = f64::exp, tanh = f64::tanh, erf = libm::erf, erfc = libm::erfc,
+    ln = f64::ln, ln_1p = f64::ln_1p, sin = f64::sin, cos = f64::cos
+);
 
 macro_rules! floats_only {
     ($($name:ident)*) => {$(

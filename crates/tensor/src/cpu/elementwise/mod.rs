@@ -3,12 +3,14 @@
 //! Each op is a scalar formula. `tiles` feeds it contiguous slices whatever the strides, so only
 //! one short loop is compiled for each op.
 
+mod fusion;
 mod interpreter;
 mod lanes;
 mod masks;
 pub(crate) mod math;
 mod tiles;
 
+pub(crate) use fusion::run_fused;
 pub(crate) use interpreter::evaluate;
 pub(crate) use masks::{choose, compare};
 

@@ -1,6 +1,13 @@
 //! Reading and adding at integer positions, all of which are already checked.
 
+mod add;
+mod sparse;
+
+pub(crate) use self::add::{add_slices, put_rows};
+pub(crate) use self::sparse::sparse_product;
+use super::matmul::prefetch;
 use super::reduce::rows::{row, share, values};
+use super::simd::vectorized;
 use super::strided::for_each_run;
 use crate::copy::{filled, packed_as};
 use crate::dtype::{Raw, with_float, with_stored};
@@ -9,12 +16,26 @@ use crate::{DType, Tensor};
 
 /// An `f32` element that takes more terms than this has them added in `f64`.
 const FEW_TERMS: usize = 64;
+/// How many slices ahead of its use one is asked for. The processor cannot guess where they lie.
+const AHEAD: usize = 8;
+
+/// Asks for the start of the slice of `width` elements with this number, if there is one.
+#[inline(always)]
+fn prefetch_slice<T>(all: *const T, number: Option<&i64>, width: usize) {
+    let Some(&number) = number else { return };
+    for offset in (0..width.min(256)).step_by(64 / size_of::<T>()) {
+        prefetch(all.wrapping_add(number as usize * width + offset));
+    }
+}
 
 /// The first index, in row-major order, that is neither in `0..limit` nor `allowed`.
 #[track_caller]
 pub(crate) fn first_outside(index: &Tensor, limit: usize, allowed: Option<i64>) -> Option<i64> {
     let outside = |&i: &i64| usize::try_from(i).map_or(true, |i| i >= limit) && Some(i) != allowed;
-    values::<i64>(&packed_as(index, DType::I64)).iter().copied().find(outside)
+    let packed = packed_as(index, DType::I64);
+    let all = values::<i64>(&packed);
+    let largest = vectorized(|| all.iter().fold(0, |most, i| i.cast_unsigned().max(most)));
+    if largest < limit as u64 { None } else { all.iter().copied().find(outside) }
 }
 
 /// The slices of `x` at the elements of `index`, whose axes take the place of `axis`.
@@ -56,6 +77,7 @@ fn copy_slices<T: Raw>(out: &mut [T], x: &[T], index: &[i64], [size, width]: [us
     share(out, work / width, work, |slices, out| {
         let (mut outer, mut at) = (slices.start / index.len(), slices.start % index.len());
         for out in out.chunks_exact_mut(width) {
+            prefetch_slice(x[outer * size * width..].as_ptr(), index.get(at + AHEAD), width);
             match (out, row(x, outer * size + index[at] as usize, width)) {
                 ([out], [value]) => *out = *value,
                 (out, slice) => out.copy_from_slice(slice),
@@ -66,73 +88,6 @@ fn copy_slices<T: Raw>(out: &mut [T], x: &[T], index: &[i64], [size, width]: [us
             }
         }
     });
-}
-
-/// Adds `scale` times slice `i` of `source` to slice `index[i]` of the float `target`, unless that
-/// index is `skipped`. It works in place where `target` is unshared and row-major.
-///
-/// `index` is read in row-major order, and may stand for several axes of `source`.
-pub(crate) fn add_slices(
-    target: &mut Tensor,
-    axis: usize,
-    index: &Tensor,
-    source: &Tensor,
-    scale: f64,
-    skipped: Option<usize>,
-) {
-    if source.numel() == 0 {
-        return;
-    }
-    if !target.layout.is_row_major() {
-        *target = Tensor { tag: target.tag, ..packed_as(target, target.dtype()) };
-    }
-    target.make_writable();
-    let (size, width) = (target.shape()[axis], target.shape()[axis + 1..].iter().product());
-    let (index, source) = (packed_as(index, DType::I64), packed_as(source, source.dtype()));
-    let index = values::<i64>(&index);
-    let (crowded, slots) = match target.dtype() {
-        DType::F32 if index.len() > FEW_TERMS => crowded_slices(index, size),
-        _ => Default::default(),
-    };
-    let mut totals = vec![0.0; crowded.len() * width];
-    with_float!(target.dtype(), T => {
-        let targets = target.data_mut::<T>().chunks_exact_mut(size * width);
-        for (target, source) in targets.zip(values::<T>(&source).chunks_exact(index.len() * width)) {
-            for (&to, slice) in index.iter().zip(source.chunks_exact(width)) {
-                match slots.get(to as usize) {
-                    _ if Some(to as usize) == skipped => {}
-                    Some(&slot @ 1..) => {
-                        let totals = totals[(slot - 1) * width..].iter_mut();
-                        totals.zip(slice).for_each(|(total, value)| *total += value.to_f64());
-                    }
-                    _ => {
-                        let sums = target[to as usize * width..].iter_mut();
-                        sums.zip(slice).for_each(|(sum, value)| *sum += scale as T * value);
-                    }
-                }
-            }
-            for (&to, totals) in crowded.iter().zip(totals.chunks_exact_mut(width)) {
-                for (sum, total) in target[to * width..].iter_mut().zip(totals) {
-                    *sum = T::from_f64(sum.to_f64() + scale * std::mem::take(total));
-                }
-            }
-        }
-    });
-}
-
-/// The slices that `index` names more than [`FEW_TERMS`] times. Also, for each of `size` slices,
-/// its place among those counted from 1, or 0.
-fn crowded_slices(index: &[i64], size: usize) -> (Vec<usize>, Vec<usize>) {
-    let (mut crowded, mut counts) = (Vec::new(), vec![0; size]);
-    for &to in index {
-        counts[to as usize] += 1;
-        if counts[to as usize] == FEW_TERMS + 1 {
-            crowded.push(to as usize);
-        }
-    }
-    index.iter().for_each(|&to| counts[to as usize] = 0);
-    crowded.iter().zip(1..).for_each(|(&to, slot)| counts[to] = slot);
-    (crowded, counts)
 }
 
 /// Calls `visit(i, j)` for row-major element `i` of `index`, which picks element `j` of a tensor

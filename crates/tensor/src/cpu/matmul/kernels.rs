@@ -79,3 +79,12 @@ macro_rules! factor {
 }
 factor!(f32, __m512, __m256, Portable<f32, 4>);
 factor!(f64, __m512d, __m256d, Portable<f64, 2>);
+
+/// The kernels whose factors are pairs of bf16, if this processor has the instruction.
+pub(super) fn pair_kernels() -> Option<&'static Kernels<f32>> {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512f") && is_x86_feature_detected!("avx512bf16") {
+        return Some(kernels!(super::x86::Pairs, [1 2 3 4], "avx512f,avx512bf16"));
+    }
+    None
+}

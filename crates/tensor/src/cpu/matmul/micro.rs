@@ -83,7 +83,7 @@ unsafe fn tile<V: Vector, const HIGH: usize, const WIDE: usize>(
             for i in 0..HIGH {
                 let left = V::splat(*a[i].add(column));
                 for j in 0..WIDE {
-                    sums[i][j] = left.mul_add(right[j], sums[i][j]);
+                    sums[i][j] = left.add_terms(right[j], sums[i][j]);
                 }
             }
             b = b.wrapping_add(strip.b_stride);

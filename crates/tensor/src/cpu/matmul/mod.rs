@@ -2,9 +2,11 @@
 #![allow(unsafe_code)]
 
 mod blocks;
+pub(crate) mod few_rows;
 mod kernels;
 mod matrix;
 mod micro;
+pub(crate) mod pairs;
 mod product;
 mod sparing;
 mod stack;

@@ -33,6 +33,12 @@ pub(super) trait Vector: Copy {
     unsafe fn store_first(self, to: *mut Self::Element, count: usize);
     /// `self · factor + term`.
     unsafe fn mul_add(self, factor: Self, term: Self) -> Self;
+    /// What a lane of each factor adds to a product's sum.
+    #[inline(always)]
+    unsafe fn add_terms(self, factor: Self, sum: Self) -> Self {
+        // SAFETY: the caller's promises are the same.
+        unsafe { self.mul_add(factor, sum) }
+    }
     /// Transposes the square made of the first `LANES` vectors.
     unsafe fn transpose(square: &mut [Self; MAX_LANES]);
 }

@@ -133,3 +133,48 @@ vector!(
     ],
     order: std::convert::identity
 );
+
+/// A vector of `f32`, but as a factor each lane holds two bf16.
+#[derive(Clone, Copy)]
+#[repr(transparent)]
+pub(super) struct Pairs(__m512);
+
+/// Passes methods on to the vector inside.
+macro_rules! inner {
+    ($($name:ident($($parameter:tt)*) $(-> $output:ty)? = $call:expr;)*) => {$(
+        #[inline(always)]
+        unsafe fn $name($($parameter)*) $(-> $output)? {
+            // SAFETY: the caller's promises are the same.
+            unsafe { $call }
+        }
+    )*};
+}
+
+impl Vector for Pairs {
+    type Element = f32;
+    const LANES: usize = 16;
+
+    inner! {
+        splat(value: f32) -> Self = Self(Vector::splat(value));
+        load(from: *const f32) -> Self = Self(Vector::load(from));
+        store(self, to: *mut f32) = self.0.store(to);
+        load_first(from: *const f32, count: usize) -> Self = Self(Vector::load_first(from, count));
+        store_first(self, to: *mut f32, count: usize) = self.0.store_first(to, count);
+        mul_add(self, factor: Self, term: Self) -> Self = Self(self.0.mul_add(factor.0, term.0));
+    }
+
+    #[inline(always)]
+    unsafe fn add_terms(self, factor: Self, sum: Self) -> Self {
+        // SAFETY: the caller vouches for the instruction set, and any bits are bf16.
+        unsafe {
+            let [a, b] = std::mem::transmute::<[Self; 2], [__m512bh; 2]>([self, factor]);
+            Self(_mm512_dpbf16_ps(sum.0, a, b))
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn transpose(square: &mut [Self; MAX_LANES]) {
+        // SAFETY: the caller vouches for the instruction set, and `Pairs` is transparent.
+        unsafe { __m512::transpose(&mut *std::ptr::from_mut(square).cast()) }
+    }
+}

@@ -52,6 +52,7 @@ pub(super) fn run(cuda: &'static Cuda, call: &Call<'_>, options: Attention) -> O
     let is_covered = cuda.card.capability >= LEAST_CAPABILITY
         && width <= widest(q.dtype())
         && call.inputs[4].is_none()
+        && options.dropped().is_none()
         && width == v.size(-1)
         && width.is_multiple_of(16)
         && queries.max(keys) < MOST

@@ -1,6 +1,7 @@
 //! Softmax, normalisations and the fused losses.
 
 mod calls;
+pub(crate) mod head;
 
 use crate::Tensor;
 use crate::fused::{Call, Labels};

@@ -29,6 +29,10 @@ pub enum Targets {
     Values(usize),
     /// One of this many for each input, which is one too.
     Tokens(usize),
+    /// One value for each row of inputs, which are ids below this count.
+    Ratings(usize),
+    /// Values in the shape of the input.
+    LikeInput,
 }
 
 /// Where and how a workload runs.
@@ -79,7 +83,7 @@ impl Run<'_> {
             let shape = param.shape().to_vec();
             let fan_in: usize = shape[1..].iter().product();
             param.set(match shape.len() {
-                _ if name.ends_with("bias") => Tensor::zeros(shape),
+                _ if name.contains("bias") => Tensor::zeros(shape),
                 1 => Tensor::ones(shape),
                 _ => (Tensor::rand(shape) * 2.0 - 1.0) / (fan_in as f64).sqrt(),
             });
@@ -87,6 +91,10 @@ impl Run<'_> {
         let targets = match targets {
             Targets::Classes(count) => Tensor::randint(count, [input[0]]),
             Targets::Values(count) => Tensor::randn([input[0], count]),
+            Targets::LikeInput => Tensor::randn(input),
+            Targets::Ratings(count) => {
+                return Ok((Tensor::randint(count, input), Tensor::randn([input[0], 1])));
+            }
             Targets::Tokens(count) => {
                 let ids = Tensor::randint(count, input);
                 let next = Tensor::randint(count, [ids.numel()]);
@@ -94,6 +102,21 @@ impl Run<'_> {
             }
         };
         Ok((Tensor::randn(input), targets))
+    }
+
+    /// The sources and targets, `[2, count]`, of a random graph's edges, on the device.
+    pub fn edges(&self, nodes: usize, count: usize) -> Result<Tensor> {
+        let ends = match self.goal {
+            Goal::Replay(recording) => recording.get("edges")?,
+            Goal::Time { .. } => {
+                gradwright::seed(1);
+                Tensor::randint(nodes, [2, count])
+            }
+        };
+        if ends.shape() != [2, count] {
+            return Err(format!("the recording does not have {count} edges").into());
+        }
+        Ok(ends.to(self.device))
     }
 
     /// Runs `step`, which returns a closure that reads its loss.

@@ -9,11 +9,16 @@ use gradwright::prelude::*;
 use gradwright_examples::models::ResNet18;
 
 use crate::Result;
-use crate::gpt2::Gpt2;
-use crate::models::{Cnn, Encoder, Mlp, MultiTask, narrow_resnet};
+use crate::models::{
+    Cnn, Edges, Encoder, Gcn, Gpt2, Mlp, MobileNet, MultiTask, Oscillators, Recommender, Recurrent,
+    Siren, UNet, Vit, narrow_resnet,
+};
 use crate::run::{Measured, Run, Targets};
 
 const RATE: f64 = 1e-3;
+/// At `RATE`, plain SGD would move a table too little for the losses to show it.
+const TABLE_RATE: f64 = 0.1;
+const EDGES_FOR_A_NODE: usize = 10;
 const TASKS: usize = 8;
 const MLP_WIDTHS: &[usize] = &[784, 512, 256, 10];
 /// GPT-2's 50,257 tokens, padded to a multiple of 64 as is usual on a card.
@@ -34,6 +39,17 @@ pub enum Workload {
     ClipCnn,
     DdpMlp,
     Pinn,
+    OdeTiny,
+    Ode,
+    RecsysSgd,
+    Recsys,
+    Gcn,
+    Mobilenet,
+    Siren,
+    Lstm,
+    Unet,
+    Decoder,
+    Vit,
     Gpt2,
     Resnet18Full,
 }
@@ -53,6 +69,16 @@ impl Workload {
             Self::Encoder => [&[8, 128, 256], &[2, 16, 256]],
             Self::Sum8 | Self::Pcgrad8 => [&[64, 256], &[8, 256]],
             Self::Pinn => [&[1024, 2], &[8, 2]],
+            Self::OdeTiny => [&[2, 64], &[2, 4]],
+            Self::Ode => [&[2, 16_384], &[2, 32]],
+            Self::RecsysSgd | Self::Recsys => [&[1024, 8], &[16, 8]],
+            Self::Gcn => [&[20_000, 64], &[50, 64]],
+            Self::Mobilenet => [&[16, 3, 96, 96], &[4, 3, 32, 32]],
+            Self::Siren => [&[4096, 2], &[8, 2]],
+            Self::Lstm => [&[32, 64, 256], &[2, 4, 256]],
+            Self::Unet => [&[8, 3, 32, 32], &[2, 3, 8, 8]],
+            Self::Decoder => [&[8, 128], &[2, 16]],
+            Self::Vit => [&[16, 3, 32, 32], &[2, 3, 8, 8]],
             Self::Gpt2 => [&[8, 1024], &[2, 32]],
             Self::Resnet18Full => [&[128, 3, 224, 224], &[2, 3, 64, 64]],
         };
@@ -61,9 +87,9 @@ impl Workload {
 
     pub fn run(self, run: &Run<'_>) -> Result<Measured> {
         let (input, momentum) = (self.input(run.small), Sgd::new(RATE).momentum(0.9));
-        let classes = Targets::Classes;
+        let (classes, values, adam) = (Targets::Classes, Targets::Values, Adam::new(RATE));
         match self {
-            Self::MlpTiny => tiny(run, input),
+            Self::MlpTiny => regress(run, Mlp::tanh(&[16, 64, 64, 4]), input, values(4), adam),
             Self::Mlp => classify(run, Mlp::relu(MLP_WIDTHS), input, classes(10), adamw()),
             Self::Cnn => classify(run, Cnn::new(), input, classes(10), momentum),
             Self::Resnet18 | Self::Resnet18Full => {
@@ -80,9 +106,28 @@ impl Workload {
             Self::ClipCnn => clip(run, Cnn::new(), input),
             Self::DdpMlp => data_parallel(run, input),
             Self::Pinn => pinn(run, input),
+            Self::OdeTiny | Self::Ode => {
+                regress(run, Oscillators::new(input[1]), input, Targets::LikeInput, adam)
+            }
+            Self::RecsysSgd => recommend(run, input, Sgd::new(TABLE_RATE)),
+            Self::Recsys => recommend(run, input, adam),
+            Self::Gcn => {
+                let ends = run.edges(input[0], EDGES_FOR_A_NODE * input[0])?;
+                let net = Gcn::new(&[64, 64, 64, 16], Edges::new(&ends, input[0]));
+                classify(run, net, input, classes(16), adam)
+            }
+            Self::Mobilenet => classify(run, MobileNet::new(10), input, classes(10), momentum),
+            Self::Siren => regress(run, Siren::new(&[2, 256, 256, 256, 3]), input, values(3), adam),
+            Self::Lstm => classify(run, Recurrent::new(256, 10), input, classes(10), adam),
+            Self::Unet => regress(run, UNet::new(), input, Targets::LikeInput, adam),
+            Self::Decoder => {
+                let net = Gpt2::new(2048, input[1], 128, 4);
+                classify(run, net, input, Targets::Tokens(2048), adamw())
+            }
+            Self::Vit => classify(run, Vit::new(input[2], 10), input, classes(10), adamw()),
             Self::Gpt2 => {
                 let (vocabulary, width) = if run.small { (512, 128) } else { (VOCABULARY, 768) };
-                let net = Gpt2::new(vocabulary, input[1], width);
+                let net = Gpt2::new(vocabulary, input[1], width, 12);
                 classify(run, net, input, Targets::Tokens(vocabulary), adamw())
             }
         }
@@ -93,10 +138,20 @@ fn adamw() -> AdamW {
     AdamW::new(RATE).weight_decay(0.01)
 }
 
-fn tiny(run: &Run<'_>, input: &[usize]) -> Result<Measured> {
-    let mut net = Mlp::tanh(&[16, 64, 64, 4]);
-    let (x, y) = run.prepare(&mut net, input, Targets::Values(4), 0)?;
-    let (mut grads, mut optimizer) = (Grads::new(&net), Adam::new(RATE));
+fn recommend(run: &Run<'_>, input: &[usize], optimizer: impl Optimizer) -> Result<Measured> {
+    let rows = if run.small { 500 } else { 1_000_000 };
+    regress(run, Recommender::new(rows, input[1]), input, Targets::Ratings(rows), optimizer)
+}
+
+fn regress(
+    run: &Run<'_>,
+    mut net: impl Layer<In = Tensor, Output = Tensor>,
+    input: &[usize],
+    targets: Targets,
+    mut optimizer: impl Optimizer,
+) -> Result<Measured> {
+    let (x, y) = run.prepare(&mut net, input, targets, 0)?;
+    let mut grads = Grads::new(&net);
     run.drive(|| {
         let pass = with_precision(run.precision, || forward!(mse(&net.forward(&x), &y)));
         let outcome = pass.backward(&mut grads);

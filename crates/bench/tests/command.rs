@@ -44,6 +44,16 @@ fn gpt2_gives_its_tokens_for_a_second() {
 }
 
 #[test]
+fn each_kind_of_model_trains_at_its_small_size() {
+    let names = "ode-tiny ode recsys-sgd recsys gcn mobilenet siren lstm unet decoder vit";
+    for (name, device) in names.split(' ').flat_map(|name| [(name, "cpu"), (name, "simulated")]) {
+        // The program fails on a loss that is not finite.
+        let line = timed(&format!("--workload={name} --device={device} --small --seconds=0"));
+        assert_eq!((line["workload"].as_str(), line["steps"].as_u64()), (Some(name), Some(2)));
+    }
+}
+
+#[test]
 fn a_bad_set_up_ends_with_one_line() {
     for (arguments, words) in [
         ("--device=tpu", "is no device"),

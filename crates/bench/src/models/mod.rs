@@ -1,7 +1,27 @@
 //! The workloads' networks, with their parameters in the peers' order.
 
+mod gcn;
+mod gpt2;
+mod lstm;
+mod mobilenet;
+mod ode;
+mod recsys;
+mod siren;
+mod unet;
+mod vit;
+
 use gradwright::prelude::*;
 use gradwright_examples::models::{BasicBlock, ResNet18};
+
+pub use self::gcn::{Edges, Gcn};
+pub use self::gpt2::Gpt2;
+pub use self::lstm::Recurrent;
+pub use self::mobilenet::MobileNet;
+pub use self::ode::Oscillators;
+pub use self::recsys::Recommender;
+pub use self::siren::Siren;
+pub use self::unet::UNet;
+pub use self::vit::Vit;
 
 /// Linear layers with ReLU, or else tanh, between them.
 #[derive(Module, Clone)]

@@ -2,11 +2,10 @@
 
 use gradwright::prelude::*;
 
-const LAYERS: usize = 12;
 const HEAD_WIDTH: usize = 64;
 
 #[derive(Module)]
-struct Block {
+pub struct Block {
     norm1: LayerNorm,
     qkv: Linear,
     out: Linear,
@@ -18,7 +17,7 @@ struct Block {
 
 #[graph]
 impl Block {
-    fn new(width: usize) -> Self {
+    pub fn new(width: usize, causal: bool) -> Self {
         Self {
             norm1: LayerNorm::new([width]),
             qkv: Linear::new(width, 3 * width),
@@ -26,11 +25,11 @@ impl Block {
             norm2: LayerNorm::new([width]),
             up: Linear::new(width, 4 * width),
             down: Linear::new(4 * width, width),
-            heads: AttentionHeads::new(width / HEAD_WIDTH).causal(true),
+            heads: AttentionHeads::new(width / HEAD_WIDTH).causal(causal),
         }
     }
 
-    fn forward(&self, x: &Tensor) -> Tensor {
+    pub fn forward(&self, x: &Tensor) -> Tensor {
         let qkv = self.qkv.forward(&self.norm1.forward(x)).split(x.size(2), 2);
         let x = x + self.out.forward(&self.heads.attend(&qkv[0], &qkv[1], &qkv[2], None));
         &x + self.down.forward(&self.up.forward(&self.norm2.forward(&x)).gelu_tanh())
@@ -47,11 +46,11 @@ pub struct Gpt2 {
 }
 
 impl Gpt2 {
-    pub fn new(vocabulary: usize, context: usize, width: usize) -> Self {
+    pub fn new(vocabulary: usize, context: usize, width: usize, layers: usize) -> Self {
         Self {
             tokens: Embedding::new(vocabulary, width),
             positions: Embedding::new(context, width),
-            blocks: (0..LAYERS).map(|_| Block::new(width)).collect(),
+            blocks: (0..layers).map(|_| Block::new(width, true)).collect(),
             norm: LayerNorm::new([width]),
         }
     }

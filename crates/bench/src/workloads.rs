@@ -44,6 +44,7 @@ pub enum Workload {
     RecsysSgd,
     Recsys,
     Gcn,
+    GcnSparse,
     Mobilenet,
     Siren,
     Lstm,
@@ -72,7 +73,7 @@ impl Workload {
             Self::OdeTiny => [&[2, 64], &[2, 4]],
             Self::Ode => [&[2, 16_384], &[2, 32]],
             Self::RecsysSgd | Self::Recsys => [&[1024, 8], &[16, 8]],
-            Self::Gcn => [&[20_000, 64], &[50, 64]],
+            Self::Gcn | Self::GcnSparse => [&[20_000, 64], &[50, 64]],
             Self::Mobilenet => [&[16, 3, 96, 96], &[4, 3, 32, 32]],
             Self::Siren => [&[4096, 2], &[8, 2]],
             Self::Lstm => [&[32, 64, 256], &[2, 4, 256]],
@@ -111,9 +112,13 @@ impl Workload {
             }
             Self::RecsysSgd => recommend(run, input, Sgd::new(TABLE_RATE)),
             Self::Recsys => recommend(run, input, adam),
-            Self::Gcn => {
+            Self::Gcn | Self::GcnSparse => {
                 let ends = run.edges(input[0], EDGES_FOR_A_NODE * input[0])?;
-                let net = Gcn::new(&[64, 64, 64, 16], Edges::new(&ends, input[0]));
+                let mut edges = Edges::new(&ends, input[0]);
+                if matches!(self, Self::GcnSparse) {
+                    edges = edges.sparse(input[0]);
+                }
+                let net = Gcn::new(&[64, 64, 64, 16], edges);
                 classify(run, net, input, classes(16), adam)
             }
             Self::Mobilenet => classify(run, MobileNet::new(10), input, classes(10), momentum),

@@ -1,5 +1,6 @@
 //! A graph convolutional network (Kipf and Welling, 2017).
 
+use gradwright::nn::Sparse;
 use gradwright::prelude::*;
 
 /// The weighted edges of a directed graph, in no order.
@@ -7,6 +8,7 @@ pub struct Edges {
     sources: Tensor,
     targets: Tensor,
     weights: Tensor,
+    matrix: Option<Sparse>,
 }
 
 impl Edges {
@@ -17,7 +19,12 @@ impl Edges {
         let degrees =
             |end| ones.new_zeros([nodes, 1]).index_add(0, end, &ones).index_select(0, end);
         let weights = (degrees(&sources) * degrees(&targets)).rsqrt();
-        Self { sources, targets, weights }
+        Self { sources, targets, weights, matrix: None }
+    }
+
+    /// The same edges as a sparse matrix.
+    pub fn sparse(self, nodes: usize) -> Self {
+        Self { matrix: Some(Sparse::new(&self.targets, &self.sources, [nodes; 2])), ..self }
     }
 }
 
@@ -25,6 +32,9 @@ impl Edges {
 impl Edges {
     /// Gives each node the weighted sum of the rows of its sources.
     fn propagate(&self, h: &Tensor) -> Tensor {
+        if let Some(matrix) = &self.matrix {
+            return matrix.matmul(&self.weights.squeeze(1), h);
+        }
         let messages = h.index_select(0, &self.sources) * &self.weights;
         h.zeros_like().index_add(0, &self.targets, &messages)
     }

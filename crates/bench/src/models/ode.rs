@@ -6,13 +6,13 @@ const STEPS: usize = 50;
 const STEP_SIZE: f64 = 0.02;
 
 /// The right-hand side of Duffing's equation, `x″ = −k·x − c·x′ − b·x³`.
-#[graph]
+#[graph(fuse)]
 fn acceleration(x: &Tensor, v: &Tensor, k: &Tensor, c: &Tensor, b: &Tensor) -> Tensor {
     -(k * x + c * v + b * x * x * x)
 }
 
 /// The position and the velocity after one step of the classical Runge-Kutta method.
-#[graph]
+#[graph(fuse)]
 fn rk4(x: &Tensor, v: &Tensor, k: &Tensor, c: &Tensor, b: &Tensor, dt: f64) -> (Tensor, Tensor) {
     let a1 = acceleration(x, v, k, c, b);
     let v2 = v + &a1 * (dt / 2.0);

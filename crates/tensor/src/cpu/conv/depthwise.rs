@@ -1,6 +1,6 @@
 //! Convolution in which each channel is its own group, with the channels as the vector.
-
-use std::ops::Range;
+//!
+//! Sums stay in registers: over the taps of a pixel, or for the weight over the pixels of a row.
 
 use super::Geometry;
 use super::images::{channels_last, stale_images, write_items};
@@ -16,42 +16,82 @@ pub(super) fn applies(geometry: &Geometry) -> bool {
     geometry.groups > 1 && geometry.group_channels() == (1, 1)
 }
 
-/// Calls `visit(input, tap, output)` with the first channel's offsets, for every product in some
-/// columns of one row of an image's output.
-#[inline(always)]
-fn for_each_tap(
-    geometry: &Geometry,
-    row: usize,
-    columns: Range<usize>,
-    mut visit: impl FnMut(usize, usize, usize),
-) {
-    let Geometry { window, image: [height, width], groups: channels, .. } = *geometry;
-    let wide = geometry.output_size()[1];
-    let input = |axis: usize, output: usize, tap: usize| {
-        (output * window.stride[axis] + tap * window.dilation[axis])
-            .wrapping_sub(window.padding[axis])
-    };
-    for (i, y) in (0..window.size[0]).map(|i| (i, input(0, row, i))).filter(|at| at.1 < height) {
-        for j in 0..window.size[1] {
-            for column in columns.clone() {
-                let (x, tap) = (input(1, column, j), i * window.size[1] + j);
-                if x < width {
-                    visit(
-                        (y * width + x) * channels,
-                        tap * channels,
-                        (row * wide + column) * channels,
-                    );
-                }
-            }
+/// The offsets of the two factors of one product, along one axis.
+type Term = [usize; 2];
+
+/// Each `(input, tap, output)` along one axis that meet in a product.
+fn meetings(geometry: &Geometry, axis: usize) -> impl Iterator<Item = [usize; 3]> {
+    let (window, size) = (geometry.window, geometry.image[axis]);
+    let pairs = (0..geometry.output_size()[axis])
+        .flat_map(move |output| (0..window.size[axis]).map(move |tap| (tap, output)));
+    pairs.filter_map(move |(tap, output)| {
+        let reach = output * window.stride[axis] + tap * window.dilation[axis];
+        let input = reach.checked_sub(window.padding[axis]).filter(|&input| input < size)?;
+        Some([input, tap, output])
+    })
+}
+
+/// For each axis and each position on the `written` side, the terms that are summed there. The sides
+/// are the input, the taps and the output, and a term holds the other two in that order.
+fn terms(geometry: &Geometry, written: usize) -> [Vec<Vec<Term>>; 2] {
+    let sizes = [geometry.image, geometry.window.size, geometry.output_size()];
+    let read = [[1, 2], [0, 2], [0, 1]][written];
+    [0, 1].map(|axis| {
+        let step = |side: usize| geometry.groups * if axis == 0 { sizes[side][1] } else { 1 };
+        let mut lists = vec![Vec::new(); sizes[written][axis]];
+        for meeting in meetings(geometry, axis) {
+            lists[meeting[written]].push(read.map(|side| meeting[side] * step(side)));
         }
+        lists
+    })
+}
+
+/// Adds `a[i + k + channel] · b[j + l + channel]` to each channel's sum, for every `[i, j]` of `down`
+/// and `[k, l]` of `across`. Without `start`, the sums are first 0.
+#[inline(always)]
+fn sum_products<T: Factor>(
+    out: &mut [T],
+    start: Option<&[T]>,
+    factors: [&[T]; 2],
+    terms: [&[Term]; 2],
+) {
+    let mut first = 0;
+    while first < out.len() {
+        first += match out.len() - first {
+            64.. => block::<T, 64>(out, first, start, factors, terms),
+            32.. => block::<T, 32>(out, first, start, factors, terms),
+            16.. => block::<T, 16>(out, first, start, factors, terms),
+            8.. => block::<T, 8>(out, first, start, factors, terms),
+            _ => block::<T, 1>(out, first, start, factors, terms),
+        };
     }
 }
 
+/// That for `WIDTH` channels from `first` on. Returns how many.
 #[inline(always)]
-fn add_products<T: Factor>(sums: &mut [T], a: &[T], b: &[T]) {
-    for ((sum, &a), &b) in sums.iter_mut().zip(a).zip(b) {
-        *sum += a * b;
+fn block<T: Factor, const WIDTH: usize>(
+    out: &mut [T],
+    first: usize,
+    start: Option<&[T]>,
+    [a, b]: [&[T]; 2],
+    [down, across]: [&[Term]; 2],
+) -> usize {
+    const FITS: &str = "the channels lie inside";
+    let mut sums: [T; WIDTH] = match start {
+        Some(start) => *start[first..].first_chunk().expect(FITS),
+        None => [T::ZERO; WIDTH],
+    };
+    for &[i, j] in down {
+        let (a, b) = (&a[first + i..], &b[first + j..]);
+        for &[k, l] in across {
+            let (a, b) = (&a[k..k + WIDTH], &b[l..l + WIDTH]);
+            for channel in 0..WIDTH {
+                sums[channel] += a[channel] * b[channel];
+            }
+        }
     }
+    *out[first..].first_chunk_mut().expect(FITS) = sums;
+    WIDTH
 }
 
 /// The elements of one input image and of one output image.
@@ -59,9 +99,10 @@ fn image_sizes(geometry: &Geometry) -> [usize; 2] {
     [geometry.image, geometry.output_size()].map(|[height, width]| height * width * geometry.groups)
 }
 
-/// The convolution, or with `IS_ADJOINT` the gradient of its input.
-pub(super) fn apply<T: Factor, const IS_ADJOINT: bool>(
+/// The convolution, or with `is_adjoint` the gradient of its input.
+pub(super) fn apply<T: Factor>(
     geometry: &Geometry,
+    is_adjoint: bool,
     x: &Tensor,
     weight: &[T],
     bias: Option<&[T]>,
@@ -70,48 +111,24 @@ pub(super) fn apply<T: Factor, const IS_ADJOINT: bool>(
     let mut filters = vec![T::ZERO; taps * channels];
     transpose((weight, taps), (&mut filters, channels), channels, taps);
     let (x, sizes) = (channels_last::<T>(x), image_sizes(geometry));
-    let [from_size, to_size] = if IS_ADJOINT { [sizes[1], sizes[0]] } else { sizes };
-    let [height, width] = if IS_ADJOINT { geometry.image } else { geometry.output_size() };
+    let [rows, columns] = terms(geometry, if is_adjoint { 0 } else { 2 });
+    let (height, width, from_size) = (rows.len(), columns.len(), sizes[usize::from(is_adjoint)]);
     let mut out = stale_images(x.dtype(), [batch, channels, height, width]);
-    write_items(
-        out.data_mut::<T>(),
-        (batch, to_size),
-        batch * sizes[1] * taps / 2,
-        |first, images| {
-            for (n, to) in (first..).zip(images.chunks_exact_mut(to_size)) {
-                let from = &x.data::<T>()[n * from_size..];
-                match bias {
-                    Some(bias) => {
-                        to.chunks_exact_mut(channels).for_each(|to| to.copy_from_slice(bias))
+    let work = batch * sizes[1] * taps / 3;
+    write_items(out.data_mut::<T>(), (batch * height, width * channels), work, |first, lines| {
+        vectorized(
+            #[inline(always)]
+            || {
+                for (at, line) in (first..).zip(lines.chunks_exact_mut(width * channels)) {
+                    let from = &x.data::<T>()[at / height * from_size..];
+                    let factors = if is_adjoint { [&filters, from] } else { [from, &filters] };
+                    for (pixel, across) in line.chunks_exact_mut(channels).zip(&columns) {
+                        sum_products(pixel, bias, factors, [&rows[at % height], across]);
                     }
-                    None => to.fill(T::ZERO),
                 }
-                vectorized(
-                    #[inline(always)]
-                    || {
-                        let [high, wide] = geometry.output_size();
-                        for row in 0..high {
-                            for_each_tap(
-                                geometry,
-                                row,
-                                0..wide,
-                                #[inline(always)]
-                                |input, tap, output| {
-                                    let (read, at) =
-                                        if IS_ADJOINT { (output, input) } else { (input, output) };
-                                    add_products(
-                                        &mut to[at..at + channels],
-                                        &from[read..],
-                                        &filters[tap..],
-                                    );
-                                },
-                            );
-                        }
-                    },
-                );
-            }
-        },
-    );
+            },
+        );
+    });
     out
 }
 
@@ -125,37 +142,36 @@ pub(super) fn weight_gradient<T: Factor>(
 ) {
     let (batch, channels, taps) = (x.shape()[0], geometry.groups, geometry.window.taps());
     let (grad, x, sizes) = (channels_last::<T>(grad), channels_last::<T>(x), image_sizes(geometry));
-    let ([high, wide], tasks) = (geometry.output_size(), task_count(grad.numel() * taps / 2));
-    // Each stretch is summed on its own and then in `f64`, which keeps the rounding error small.
+    let ([rows, columns], tasks) = (terms(geometry, 1), task_count(grad.numel() * taps / 3));
+    // A band of rows stays in the cache for all taps.
+    let band = (STRETCH / geometry.output_size()[1].max(1)).max(1);
+    let bands = rows.iter().map(|terms| terms.len().div_ceil(band)).max().unwrap_or(0);
     let mut shares = vec![vec![0.0; taps * channels]; tasks];
     run_tasks(shares.iter_mut().enumerate(), |(task, sums)| {
-        let mut line = vec![T::ZERO; taps * channels];
-        let stretches = |at| (0..wide).step_by(STRETCH).map(move |first| (at, first));
-        for (at, first) in share(batch * high, 1, task, tasks).flat_map(stretches) {
-            let (x, grad) =
-                (&x.data()[at / high * sizes[0]..], &grad.data()[at / high * sizes[1]..]);
-            vectorized(
-                #[inline(always)]
-                || {
-                    for_each_tap(
-                        geometry,
-                        at % high,
-                        first..wide.min(first + STRETCH),
-                        #[inline(always)]
-                        |input, tap, output| {
-                            add_products(
-                                &mut line[tap..tap + channels],
-                                &x[input..],
-                                &grad[output..],
+        let mut part = vec![T::ZERO; channels];
+        vectorized(
+            #[inline(always)]
+            || {
+                for at in share(batch * bands, 1, task, tasks) {
+                    let factors =
+                        [&x.data()[at / bands * sizes[0]..], &grad.data()[at / bands * sizes[1]..]];
+                    for (tap, sums) in sums.chunks_exact_mut(channels).enumerate() {
+                        let down = rows[tap / columns.len()].chunks(band).nth(at % bands);
+                        for across in columns[tap % columns.len()].chunks(STRETCH) {
+                            sum_products(
+                                &mut part,
+                                None,
+                                factors,
+                                [down.unwrap_or_default(), across],
                             );
-                        },
-                    );
-                    for (sum, part) in sums.iter_mut().zip(&mut line) {
-                        *sum += std::mem::replace(part, T::ZERO).to_f64();
+                            for (sum, part) in sums.iter_mut().zip(&part) {
+                                *sum += part.to_f64();
+                            }
+                        }
                     }
-                },
-            );
-        }
+                }
+            },
+        );
     });
     for (at, total) in total[..channels * taps].iter_mut().enumerate() {
         let sum: f64 = shares.iter().map(|sums| sums[at % taps * channels + at / taps]).sum();

@@ -51,7 +51,7 @@ impl Geometry {
         let out = with_float!(x.dtype(), T => {
             let bias = bias.as_ref().map(|bias| &bias.data::<T>()[..self.outputs]);
             match depthwise::applies(self) {
-                true => depthwise::apply::<T, false>(self, &images, weight.data(), bias),
+                true => depthwise::apply::<T>(self, false, &images, weight.data(), bias),
                 false => direct::forward(self, &images, weight.data(), bias),
             }
         });
@@ -65,7 +65,7 @@ impl Geometry {
             return plan.forward(grad, weight.data(), None);
         }
         let out = with_float!(grad.dtype(), T => match depthwise::applies(self) {
-            true => depthwise::apply::<T, true>(self, &images, weight.data(), None),
+            true => depthwise::apply::<T>(self, true, &images, weight.data(), None),
             false => direct::input_gradient(self, &images, weight.data::<T>()),
         });
         with_rank(out, grad.rank())

@@ -18,6 +18,8 @@ use crate::{DType, Device, Tensor};
 
 /// The most elements in a gathered tile. A few such buffers fit the first-level cache.
 const TILE: usize = 1024;
+/// How often a number is repeated. A small tensor pays for all of that.
+const NUMBER_TILE: usize = 256;
 
 /// Updates a slice of the output from as long a slice of each input.
 type Kernel<'a, T, O, const N: usize> = &'a (dyn Fn(&mut [O], [&[T]; N]) + Sync);
@@ -111,6 +113,11 @@ fn drive<T: Raw, O: Raw, const N: usize>(
         let parts = out.data_mut()[..count].chunks_mut(share).enumerate();
         return run_tasks(parts, |(task, out)| kernel(out, inputs.map(|x| &x[task * share..])));
     }
+    if inputs.iter().all(|x| x.rank() == 0 || lies_alike(x)) {
+        let inputs = inputs.map(|x| (x.data::<T>(), x.rank() == 0));
+        let parts = out.data_mut()[..count].chunks_mut(share).enumerate();
+        return run_tasks(parts, |(task, out)| beside_numbers(out, task * share, inputs, kernel));
+    }
     let order = memory_order(to);
     let inputs = inputs.map(|x| untransposed(x, &to.shape, &order));
     let layouts = inputs.each_ref().map(|x| x.layout.broadcast(&to.shape).expect("checked"));
@@ -118,6 +125,24 @@ fn drive<T: Raw, O: Raw, const N: usize>(
     let inputs = inputs.each_ref().map(|x| x.data::<T>());
     let parts = out.data_mut()[..count].chunks_mut(share).enumerate();
     run_tasks(parts, |(task, out)| walk(out, task * share, &axes, inputs, kernel));
+}
+
+/// Fills `out`, which starts at `position`, from inputs that lie as it does or, if marked, are one number.
+fn beside_numbers<T: Raw, O: Raw, const N: usize>(
+    out: &mut [O],
+    position: usize,
+    inputs: [(&[T], bool); N],
+    kernel: Kernel<'_, T, O, N>,
+) {
+    let mut repeated = [None; N];
+    for (repeated, &(values, _)) in repeated.iter_mut().zip(&inputs).filter(|(_, input)| input.1) {
+        *repeated = Some([values[0]; NUMBER_TILE]);
+    }
+    for (out, start) in out.chunks_mut(NUMBER_TILE).zip((position..).step_by(NUMBER_TILE)) {
+        let slice =
+            |k: usize| repeated[k].as_ref().map_or_else(|| &inputs[k].0[start..], |tile| &tile[..]);
+        kernel(out, std::array::from_fn(slice));
+    }
 }
 
 /// `x`, or a copy in `order` if it is large and its memory runs along another axis. A blocked copy

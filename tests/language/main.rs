@@ -7,6 +7,7 @@ mod control_flow;
 mod data_flow;
 mod derivatives;
 mod first_program;
+mod fusion;
 mod generated_code;
 mod guards;
 mod listings;

@@ -8,6 +8,7 @@
 
 use std::collections::{BTreeSet, HashSet};
 
+use gradwright::__internal::tensor::SparsePattern;
 use gradwright::__internal::{ParamIndex, Source, TracedOp};
 use gradwright::prelude::*;
 use gradwright::{Pass, gradcheck};
@@ -218,6 +219,8 @@ fn rearrangements(check: Check<'_>) {
 
 fn products_and_windows(check: Check<'_>) {
     let (window, plain) = (Pooling::new(2).stride(1).padding(1), Attention::new());
+    let at = Tensor::arange(3);
+    let pattern = SparsePattern::new(&at.minimum(1), &at, [2, 3]);
     cases! { check:
         |a: [2, 3], b: [3, 2]| a.matmul(b);
         |a: [2, 3], b: [3, 2]| a.weighing(b);
@@ -229,7 +232,9 @@ fn products_and_windows(check: Check<'_>) {
         |x: [1, 1, 3, 3]| x.adaptive_avg_pool2d(2);
         |x: [1, 1, 2, 3]| x.interpolate([3, 2], Interpolation::Linear);
         |q: [2, 2], k: [3, 2], v: [3, 2], bias: [3]| q.attention(k, v, None, Some(bias), plain);
-        |q: [2, 2], k: [3, 2], bias: [3]| q.attention_weights(k, None, Some(bias), plain);
+        |q: [1, 4, 2, 1], k: [1, 2, 2, 1]| q.attention(k, k, None, None, plain);
+        |x: [3, 2], values: [3]| x.sparse_product(&pattern, values);
+        |x: [3, 2], w: [3, 2], b: [3]| x.fused_linear_cross_entropy(w, Some(b), &at, None, (1, 0.1, Reduction::Mean));
     }
 }
 

@@ -78,9 +78,9 @@ macro_rules! unary {
             pub fn slope(self) -> $crate::expr::Formula {
                 type S = $crate::expr::Symbol;
                 match self {$(
-                    Self::$name { $($option),* } => $crate::expr::Formula::of(|[$kept, _]| {
+                    Self::$name { $($option),* } => $crate::expr::Formula::of(1, |inputs| {
                         $(let $option = S::number($option);)*
-                        let $g = S::ONE;
+                        let ($kept, $g) = (inputs[0], S::ONE);
                         $gradient
                     }),
                 )*}
@@ -158,8 +158,8 @@ macro_rules! binary {
             pub fn slope(self, side: usize) -> $crate::expr::Formula {
                 type S = $crate::expr::Symbol;
                 match self {$(
-                    Self::$name => $crate::expr::Formula::of(|[$left, $right]| {
-                        let $g = S::ONE;
+                    Self::$name => $crate::expr::Formula::of(2, |inputs| {
+                        let ($left, $right, $g) = (inputs[0], inputs[1], S::ONE);
                         [$of_left, $of_right][side]
                     }),
                 )*}

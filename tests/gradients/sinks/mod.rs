@@ -1,5 +1,8 @@
 //! The Jacobian and per-sample sinks, on cases small enough to work by hand.
 
+mod loss_head;
+mod table_rows;
+
 use gradwright::prelude::*;
 
 fn vector(values: &[f64]) -> Tensor {

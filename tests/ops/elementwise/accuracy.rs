@@ -55,6 +55,58 @@ fn the_scalar_functions_keep_their_stated_precision() {
     );
 }
 
+/// Floats of every size and sign, denormal ones too.
+fn all_sizes() -> Vec<f32> {
+    (1..u32::MAX).step_by(40_009).map(f32::from_bits).filter(|x| x.is_finite()).collect()
+}
+
+#[test]
+fn sines_and_logarithms_keep_their_precision_at_every_size() {
+    let near_zeros = (1..2000).map(|i| (f64::from(i) * PI / 2.0) as f32);
+    let xs: Vec<f32> = all_sizes().into_iter().chain(grid(7.0)).chain(near_zeros).collect();
+    assert_relative("sin", &xs, Tensor::sin, f64::sin, 3e-7);
+    assert_relative("cos", &xs, Tensor::cos, f64::cos, 3e-7);
+    let above = |least: f32| -> Vec<f32> { xs.iter().copied().filter(|&x| x > least).collect() };
+    assert_relative("log", &above(0.0), Tensor::log, f64::ln, 2e-7);
+    assert_relative("log1p", &above(-1.0), Tensor::log1p, f64::ln_1p, 3e-7);
+}
+
+#[test]
+fn special_values_and_powers_are_the_standard_librarys() {
+    let sizes =
+        [0.0, 1e-40, 0.5, 1.0, 2.0, 3.0, 4.5, 10.0, 16_777_215.0, 3e38, f32::INFINITY, f32::NAN];
+    let special: Vec<f32> = sizes.into_iter().flat_map(|x| [x, -x]).collect();
+    let is_alike = |got: f32, exact: f32, steps: u32| {
+        (got.is_nan() && exact.is_nan()) || got.to_bits().abs_diff(exact.to_bits()) <= steps
+    };
+    type Case = (fn(&Tensor) -> Tensor, fn(f32) -> f32);
+    let cases: [Case; 4] = [
+        (Tensor::sin, f32::sin),
+        (Tensor::cos, f32::cos),
+        (Tensor::log, f32::ln),
+        (Tensor::log1p, f32::ln_1p),
+    ];
+    for (op, exact) in cases {
+        for (&x, got) in special.iter().zip(values_of(op, &special)) {
+            assert!(
+                is_alike(got, exact(x), if exact(x).is_normal() { 4 } else { 0 }),
+                "{x} gave {got}"
+            );
+        }
+    }
+    let bases: Vec<f32> =
+        special.iter().copied().chain(all_sizes().into_iter().step_by(50)).collect();
+    let exponents = [&special[..], &[0.37, -1.3, 5.0, 77.7]].concat();
+    let column = Tensor::from_vec(bases.clone(), [bases.len(), 1]);
+    let powers = column.pow(Tensor::from_vec(exponents.clone(), [exponents.len()])).to_vec::<f32>();
+    for (at, got) in powers.into_iter().enumerate() {
+        let (a, b) = (bases[at / exponents.len()], exponents[at % exponents.len()]);
+        let exact = f64::from(a).powf(b.into());
+        let steps = u32::from(f64::from(exact as f32) != exact && (exact as f32).is_finite());
+        assert!(is_alike(got, exact as f32, steps), "{a} to the {b} is {exact}, not {got}");
+    }
+}
+
 #[test]
 fn activations_match_their_definitions() {
     type Case = (fn(&Tensor) -> Tensor, fn(f64) -> f64);

@@ -2,9 +2,11 @@
 
 mod attention;
 mod conv;
+mod decoding;
 mod matmul;
 mod misuse;
 mod pool;
+mod sparse;
 
 use gradwright::prelude::*;
 use proptest::prelude::*;

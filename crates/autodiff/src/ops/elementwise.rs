@@ -19,7 +19,10 @@ pub(crate) fn record_unary(
     let kept = if op.keeps_output() { y.clone() } else { inputs[0].get().clone() };
     record(name, inputs, y, Elementwise, move |to, [x]| {
         let kept = if op.keeps_output() { &*to.output(&kept) } else { &kept };
-        to.give(x, rule!(|grad| op.gradient(kept, grad), as grad.times_slopes(&kept.through(&op.slope(), kept))));
+        to.give(
+            x,
+            rule!(|grad| op.gradient(kept, grad), as grad.through(&op.slope(), &[kept.clone()])),
+        );
     })
 }
 
@@ -35,7 +38,7 @@ pub(crate) fn record_binary(
     let (inputs, a, b) = ([Argument::new(0, a), Argument::new(1, b)], a.clone(), b.clone());
     record(name, inputs, y, Elementwise, move |to, sides| {
         for (at, side) in sides.into_iter().enumerate() {
-            let rule = rule!(|grad| op.gradient(at, [&a, &b], grad), as grad.times_slopes(&a.through(&op.slope(at), &b)));
+            let rule = rule!(|grad| op.gradient(at, [&a, &b], grad), as grad.through(&op.slope(at), &[a.clone(), b.clone()]));
             to.give_broadcast(side, rule);
         }
     })

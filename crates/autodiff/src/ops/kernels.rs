@@ -6,6 +6,7 @@ use gradwright_tensor::internal::{self, Formula, Geometry, Spare};
 
 use super::*;
 use crate::recording::samples::SampleRule::Elementwise;
+use crate::runtime::op::record_list;
 
 pub(crate) trait Kernels {
     /// This gradient times `slopes`, and 0 wherever it is.
@@ -14,8 +15,8 @@ pub(crate) trait Kernels {
     fn summed_to(&self, shape: &[usize]) -> Tensor;
     /// Adds each element where `gather` would read it from a tensor of `shape`.
     fn scattered(&self, axis: usize, index: &Tensor, shape: &[usize]) -> Tensor;
-    /// `formula` of this tensor and `other`.
-    fn through(&self, formula: &Formula, other: &Tensor) -> Tensor;
+    /// This gradient times `formula` of the `kept` tensors.
+    fn through(&self, formula: &Formula, kept: &[Tensor]) -> Tensor;
     /// The convolution of this input, with no bias.
     fn convolved(&self, of: &Geometry, weight: &Tensor) -> Tensor;
     /// From this gradient of a convolution, that of its input.
@@ -38,8 +39,8 @@ impl Kernels for Tensor {
         internal::gather_gradient(self, axis, index, shape)
     }
 
-    fn through(&self, formula: &Formula, other: &Tensor) -> Tensor {
-        formula.apply([self, other])
+    fn through(&self, formula: &Formula, kept: &[Tensor]) -> Tensor {
+        formula.times(self, kept)
     }
 
     fn convolved(&self, of: &Geometry, weight: &Tensor) -> Tensor {
@@ -94,15 +95,20 @@ impl Twins<'_> {
         })
     }
 
-    pub(crate) fn through(self, formula: &Formula, other: &Tensor) -> (Tensor, Op) {
-        let (y, formula, a, b) =
-            (self.0.through(formula, other), formula.clone(), self.0.clone(), other.clone());
-        record("formula", inputs![self, other], y, Elementwise, move |to, sides| {
-            for (at, side) in sides.into_iter().enumerate() {
-                to.give_broadcast(
-                    side,
-                    rule!(|grad| grad.times_slopes(&a.through(&formula.partial(at), &b))),
-                );
+    pub(crate) fn through(self, formula: &Formula, kept: &[Tensor]) -> (Tensor, Op) {
+        let (y, formula, count) = (self.0.through(formula, kept), formula.clone(), kept.len());
+        let mut arguments = Argument::items(2, kept);
+        arguments.push(Argument::new(0, self.0));
+        let all: Vec<Tensor> = kept.iter().chain([self.0]).cloned().collect();
+        record_list("formula", &arguments, y, Elementwise, move |to| {
+            for (at, input) in to.all().enumerate() {
+                if to.needs(input) {
+                    let (slope, read) = match at == count {
+                        true => (formula.clone(), &all[..count]),
+                        false => (formula.partial(at, count), &all[..]),
+                    };
+                    to.give_broadcast(input, rule!(|grad| grad.through(&slope, read)));
+                }
             }
         })
     }

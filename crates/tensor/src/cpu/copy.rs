@@ -15,7 +15,8 @@ const BLOCK: usize = 16;
 
 /// Overwrites the writable `target` with `source`, which has its shape.
 pub(crate) fn copy_into(target: &mut Tensor, source: &Tensor) {
-    let is_packed = target.layout.is_row_major() && source.layout.is_row_major();
+    let has_runs = |x: &Tensor| x.layout.is_row_major() || x.layout.strides.last() == Some(&1);
+    let is_packed = target.layout.is_row_major() && has_runs(source) && source.numel() > 0;
     match (source.dtype(), target.dtype()) {
         (DType::BF16, DType::F32) if is_packed => return convert(target, source, widened),
         (DType::F32, DType::BF16) if is_packed => return convert(target, source, rounded),
@@ -49,15 +50,23 @@ fn rounded(x: f32) -> bf16 {
 
 /// Mixed precision converts around most ops, so these two conversions have vectors and threads.
 fn convert<A: Raw, B: Raw>(target: &mut Tensor, source: &Tensor, each: impl Fn(A) -> B + Sync) {
-    let count = source.numel();
-    let share = count.div_ceil(task_count(count)).next_multiple_of(64).max(1);
-    let parts = target.data_mut()[..count].chunks_mut(share).zip(source.data().chunks(share));
-    run_tasks(parts, |(to, from): (&mut [B], &[A])| {
+    let (count, from) = (source.numel(), &source.layout);
+    let axes = merged_axes(&from.shape, [&from.strides], 0..from.shape.len());
+    let run = axes.last().filter(|axis| axis.1 == [1]).map_or(1, |axis| axis.0);
+    let share = count.div_ceil(task_count(count)).next_multiple_of(64);
+    let parts = target.data_mut::<B>()[..count].chunks_mut(share).zip((0..).step_by(share));
+    run_tasks(parts, |(mut rest, mut position): (&mut [B], usize)| {
         vectorized(
             #[inline(always)]
             || {
-                for (to, &from) in to.iter_mut().zip(from) {
-                    *to = each(from);
+                while let Some(to) =
+                    rest.split_off_mut(..rest.len().min(run - position % run).max(1))
+                {
+                    let from = &source.data::<A>()[offsets_at(&axes, position)[0]..];
+                    position += to.len();
+                    for (to, &from) in to.iter_mut().zip(from) {
+                        *to = each(from);
+                    }
                 }
             },
         );

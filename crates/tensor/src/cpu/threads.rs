@@ -19,6 +19,8 @@ thread_local! {
     static HELPERS: RefCell<Option<Rc<rayon::ThreadPool>>> = const { RefCell::new(None) };
     /// Whether this helper is inside [`poll_for_tasks`].
     static POLLING: Cell<bool> = const { Cell::new(false) };
+    /// What [`measure_sharing`] has found so far.
+    static SHARING: Cell<Option<Sharing>> = const { Cell::new(None) };
 }
 
 /// Sets how many threads the ops called from this thread use. The default is one for each core.
@@ -38,6 +40,37 @@ pub fn threads() -> usize {
     COUNT.get()
 }
 
+/// How the time of some work divides, if each task had a core.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sharing {
+    /// All of it, on one core.
+    pub total: Duration,
+    /// The part in kernels that were cut into several tasks.
+    pub shared: Duration,
+    /// The sum of each such kernel's longest task.
+    pub longest: Duration,
+}
+
+/// Runs `work` with its kernels cut for this thread's [`threads`], but with one task after another. So
+/// a machine with few cores can tell what one with many would share.
+pub fn measure_sharing(work: impl FnOnce()) -> Sharing {
+    let (outer, start) = (SHARING.replace(Some(Sharing::default())), Instant::now());
+    work();
+    Sharing { total: start.elapsed(), ..SHARING.replace(outer).unwrap_or_default() }
+}
+
+#[cold]
+fn run_measured<T>(tasks: impl Iterator<Item = T>, run: impl Fn(T), mut sharing: Sharing) {
+    let mut longest = Duration::ZERO;
+    for task in tasks {
+        let start = Instant::now();
+        run(task);
+        sharing.shared += start.elapsed();
+        longest = longest.max(start.elapsed());
+    }
+    SHARING.set(Some(Sharing { longest: sharing.longest + longest, ..sharing }));
+}
+
 /// Into how many tasks a kernel with this much work should be cut.
 pub(crate) fn task_count(work: usize) -> usize {
     (work / WORK_PER_THREAD).clamp(1, threads())
@@ -53,6 +86,9 @@ pub(crate) fn run_tasks<T: Send>(tasks: impl IntoIterator<Item = T>, run: impl F
 fn run_erased<T: Send>(tasks: &mut dyn Iterator<Item = T>, run: &(dyn Fn(T) + Sync)) {
     let mut tasks = tasks.peekable();
     let Some(first) = tasks.next() else { return };
+    if let Some(sharing) = tasks.peek().and_then(|_| SHARING.get()) {
+        return run_measured([first].into_iter().chain(tasks), run, sharing);
+    }
     // While a rayon worker waits it runs its pool's other tasks. Those would start in the middle of
     // this op, and meet the thread's open pass, its generator and the locks that it holds.
     if tasks.peek().is_none() || threads() == 1 || rayon::current_thread_index().is_some() {

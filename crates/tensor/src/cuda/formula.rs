@@ -124,6 +124,9 @@ struct Formula {{
                 BinaryInstruction::Add => format!("(T)(wrapping(v{a}) + wrapping(v{b}))"),
                 BinaryInstruction::Sub => format!("(T)(wrapping(v{a}) - wrapping(v{b}))"),
                 BinaryInstruction::Mul => format!("(T)(wrapping(v{a}) * wrapping(v{b}))"),
+                BinaryInstruction::Chained => {
+                    format!("v{a} == 0 || v{b} == 0 ? (T)0 : v{a} * v{b}")
+                }
                 BinaryInstruction::Div => format!("v{a} / v{b}"),
                 BinaryInstruction::Pow => format!("pow(v{a}, v{b})"),
                 BinaryInstruction::Below => format!("v{a} < v{b}"),

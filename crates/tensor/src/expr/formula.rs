@@ -11,42 +11,47 @@ use crate::precision::promoted;
 use crate::shape::broadcast;
 use crate::{Device, Tensor, copy};
 
-/// A function of the elements of two float tensors.
+/// A function of the elements of some float tensors, by which a gradient is multiplied.
 #[derive(Clone, Debug)]
 pub struct Formula(Arc<Expr>);
 
+fn inputs(count: usize) -> Vec<Symbol> {
+    (0..count).map(|at| Symbol::step(Instruction::Input(at))).collect()
+}
+
 impl Formula {
-    pub(crate) fn of(formula: impl FnOnce([Symbol; 2]) -> Symbol) -> Self {
+    pub(crate) fn of(count: usize, formula: impl FnOnce(&[Symbol]) -> Symbol) -> Self {
         let _tracing = Tracing::start();
-        Self(Arc::new(expr_of(&[formula([0, 1].map(|at| Symbol::step(Instruction::Input(at))))])))
+        Self(Arc::new(expr_of(&[formula(&inputs(count))])))
     }
 
-    /// Its values. The inputs broadcast.
+    /// `grad` times its values. All broadcast.
     #[track_caller]
-    pub fn apply(&self, inputs @ [a, b]: [&Tensor; 2]) -> Tensor {
-        let shape = broadcast("formula", a.shape(), b.shape());
-        let mut out = copy::stale_for(Device::of(&inputs), promoted(&inputs), &shape, &inputs);
-        launch(
-            a.dtype(),
-            &inputs,
-            [&mut out],
-            |inputs, _| [self.replay(inputs)[self.0.outputs[0]]],
-        );
-        out.derived_from(&inputs)
+    pub fn times(&self, grad: &Tensor, kept: &[Tensor]) -> Tensor {
+        let all: Vec<&Tensor> = kept.iter().chain([grad]).collect();
+        let shape = kept
+            .iter()
+            .fold(grad.layout.shape.clone(), |shape, x| broadcast("formula", &shape, x.shape()));
+        let mut out = copy::stale_for(Device::of(&all), promoted(&all), &shape, &all);
+        launch(grad.dtype(), &all, [&mut out], |all, _| {
+            [chained(all[kept.len()], self.replay(all)[self.0.outputs[0]])]
+        });
+        out.derived_from(&all)
     }
 
-    /// Its derivative by one input.
+    /// The derivative of [`times`](Self::times) by one of its `count` kept inputs, as a function of
+    /// those and then the gradient.
     #[must_use]
-    pub fn partial(&self, input: usize) -> Self {
-        Self::of(|inputs| {
-            let (values, mut slopes) = (self.replay(&inputs), Vec::new());
+    pub fn partial(&self, input: usize, count: usize) -> Self {
+        Self::of(count + 1, |inputs| {
+            let (values, mut slopes) = (self.replay(inputs), Vec::new());
             for (&step, &value) in self.0.steps.iter().zip(&values) {
                 slopes.push(match step {
                     Instruction::Input(at) => (at == input).then_some(Symbol::ONE),
                     _ => slope_of(step, value, &values, &slopes),
                 });
             }
-            slopes[self.0.outputs[0]].unwrap_or(Symbol::ZERO)
+            slopes[self.0.outputs[0]].map_or(Symbol::ZERO, |slope| chained(inputs[count], slope))
         })
     }
 
@@ -58,6 +63,8 @@ impl Formula {
             values.push(match step {
                 Instruction::Input(input) => inputs[input],
                 Instruction::Number(number) => Symbol::number(self.0.numbers[number]),
+                Instruction::Constant(bits) => Symbol::Constant(f64::from_bits(bits)),
+                Instruction::Binary(BinaryInstruction::Mul, a, b) => product(values[a], values[b]),
                 Instruction::Unary(op, x) => Symbol::step(Instruction::Unary(op, at(x))),
                 Instruction::Binary(op, a, b) => {
                     Symbol::step(Instruction::Binary(op, at(a), at(b)))
@@ -72,11 +79,23 @@ impl Formula {
     }
 }
 
-/// The chain rule's product, in which 0 outweighs an infinity. At any other 0 it stays a plain
-/// product, whose own derivative need not be 0 there.
+/// `a · b`, with no step for a factor of 1.
+fn product(a: Symbol, b: Symbol) -> Symbol {
+    match (a, b) {
+        (Symbol::Constant(1.0), other) | (other, Symbol::Constant(1.0)) => other,
+        _ => a * b,
+    }
+}
+
+/// See [`BinaryInstruction::Chained`].
 fn chained(a: Symbol, b: Symbol) -> Symbol {
-    let (product, has_zero) = (a * b, a.equals(Symbol::ZERO) | b.equals(Symbol::ZERO));
-    Symbol::select(product.is_nan() & has_zero, Symbol::ZERO, product)
+    let is_ordinary = |x| matches!(x, Symbol::Constant(value) if value.is_normal());
+    match is_ordinary(a) || is_ordinary(b) {
+        true => product(a, b),
+        false => {
+            Symbol::step(Instruction::Binary(BinaryInstruction::Chained, a.place(), b.place()))
+        }
+    }
 }
 
 /// The derivative of a step whose value is `y`, from those of the earlier ones. `None` is 0.
@@ -106,7 +125,7 @@ fn unary_slope(op: UnaryInstruction, x: Symbol, y: Symbol) -> Option<Symbol> {
     let (zero, one) = (Symbol::ZERO, Symbol::ONE);
     let bell = || Symbol::of(FRAC_2_SQRT_PI) * (-x * x).exp();
     Some(match op {
-        UnaryInstruction::Neg => -one,
+        UnaryInstruction::Neg => Symbol::of(-1.0),
         // Not 0 at 0: a formula that selects by the sign must see one side's slope there.
         UnaryInstruction::Abs => Symbol::select(x.below(zero), -one, one),
         UnaryInstruction::Sqrt => one / (y + y),
@@ -128,8 +147,8 @@ fn binary_slopes(op: BinaryInstruction, a: Symbol, b: Symbol, y: Symbol) -> Opti
     let one = Symbol::ONE;
     Some(match op {
         BinaryInstruction::Add => [one, one],
-        BinaryInstruction::Sub => [one, -one],
-        BinaryInstruction::Mul => [b, a],
+        BinaryInstruction::Sub => [one, Symbol::of(-1.0)],
+        BinaryInstruction::Mul | BinaryInstruction::Chained => [b, a],
         BinaryInstruction::Div => [one / b, -y / b],
         BinaryInstruction::Pow => [chained(b, a.powf(b - one)), chained(y, a.ln())],
         BinaryInstruction::Below

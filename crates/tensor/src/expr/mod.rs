@@ -76,6 +76,9 @@ pub(crate) enum BinaryInstruction {
     Add,
     Sub,
     Mul,
+    /// The chain rule's product, in which 0 outweighs an infinity or a NaN. At any other 0 it is a plain
+    /// product, whose own derivative need not be 0 there.
+    Chained,
     Div,
     Pow,
     Below,

@@ -34,6 +34,10 @@ pub(crate) enum Instruction {
     BinaryGradient(Binary, usize),
     /// Of the other factor, and the gradient.
     FactorGradient,
+    /// A product, or with `is_gradient` the step before, plus the third operand. It rounds twice.
+    ProductPlus {
+        is_gradient: bool,
+    },
     /// Of the divisor, and the gradient.
     DividendGradient,
     /// Of the dividend, the divisor and the gradient.
@@ -56,6 +60,8 @@ pub(crate) struct Program {
     /// The register of each result, after the last step.
     pub stores: Vec<usize>,
     pub registers: usize,
+    /// Whether a gradient is multiplied, whose zeros must outweigh what is not finite.
+    pub gates: bool,
 }
 
 macro_rules! formula {
@@ -98,6 +104,12 @@ impl Instruction {
             Self::UnaryGradient(at) => values.functions[at].apply_gradient(apply),
             Self::BinaryGradient(op, side) => op.apply_gradient(side, apply),
             Self::FactorGradient => formula!(apply, |other, g, _| g.becomes(other * g)),
+            Self::ProductPlus { is_gradient: false } => {
+                formula!(apply, |a, b, c| a.decaying_mul(b) + c)
+            }
+            Self::ProductPlus { is_gradient: true } => {
+                formula!(apply, |other, g, c| g.becomes(other * g) + c)
+            }
             Self::DividendGradient => formula!(apply, |b, g, _| g.becomes(g / b)),
             Self::DivisorGradient => formula!(apply, |a, b, g| g.becomes(-g * (a / b / b))),
         }

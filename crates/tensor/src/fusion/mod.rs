@@ -2,7 +2,8 @@
 //!
 //! Each call runs the body over [`Elementwise`] values, which only lists its ops. So the body may
 //! branch and loop on numbers. A list is planned and differentiated once, and its numbers are no part
-//! of it. Every step is the op's own formula, so the results are those of the separate ops.
+//! of it. Every step is the op's own formula, so the results are those of the separate ops,
+//! except where a value is denormal.
 
 mod instruction;
 mod plan;

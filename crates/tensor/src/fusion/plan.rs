@@ -261,9 +261,42 @@ impl Builder {
         }
     }
 
+    /// Makes one step of a sum and a product that nothing else reads.
+    fn join_products(&mut self, results: &[usize]) {
+        let mut readers = vec![0; self.0.len()];
+        results.iter().for_each(|&value| readers[value] += 1);
+        for (at, (_, reads)) in self.0.iter().enumerate().rev() {
+            if readers[at] > 0 {
+                reads.iter().for_each(|&value| readers[value] += 1);
+            }
+        }
+        for at in 0..self.0.len() {
+            let (Instruction::Operator(Operator::Add), &[a, b]) = (self.0[at].0, &self.0[at].1[..])
+            else {
+                continue;
+            };
+            let joined = [(b, a), (a, b)].into_iter().find_map(|(product, other)| {
+                let (instruction, factors) = &self.0[product];
+                let is_gradient = match instruction {
+                    Instruction::Operator(Operator::Mul) if readers[product] == 1 => false,
+                    Instruction::FactorGradient if readers[product] == 1 => true,
+                    _ => return None,
+                };
+                Some((
+                    Instruction::ProductPlus { is_gradient },
+                    vec![factors[0], factors[1], other],
+                ))
+            });
+            if let Some(joined) = joined {
+                self.0[at] = joined;
+            }
+        }
+    }
+
     /// Keeps the steps that the results need, and gives a register to another value once its own has
     /// been read for the last time.
-    fn finish(self, results: Vec<usize>) -> Program {
+    fn finish(mut self, results: Vec<usize>) -> Program {
+        self.join_products(&results);
         let mut last_read: Vec<Option<usize>> = vec![None; self.0.len()];
         results.iter().for_each(|&value| last_read[value] = Some(usize::MAX));
         for (at, (_, reads)) in self.0.iter().enumerate().rev() {
@@ -299,6 +332,12 @@ impl Builder {
             }
         }
         let stores = results.iter().map(|&value| register_of[value]).collect();
-        Program { loads, steps, stores, registers }
+        let gates = steps.iter().any(|step| {
+            matches!(
+                step.instruction,
+                Instruction::FactorGradient | Instruction::ProductPlus { is_gradient: true }
+            )
+        });
+        Program { loads, steps, stores, registers, gates }
     }
 }

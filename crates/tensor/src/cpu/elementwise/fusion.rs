@@ -1,4 +1,9 @@
 //! Running a fused function's program over tiles that stay in the first-level cache.
+//!
+//! Products are first taken plainly, which is several times quicker than to guard each against
+//! denormal and infinite values. Results are then flushed, and a tile of gradients that is not finite
+//! is computed again *carefully*.
+#![allow(unsafe_code)]
 
 use smallvec::SmallVec;
 
@@ -9,6 +14,7 @@ use crate::cpu::threads::{run_tasks, task_count};
 use crate::dtype::with_float;
 use crate::expr::Apply;
 use crate::fusion::{Instruction, Program, Step, Values};
+use crate::kernels::Operator;
 use crate::layout::memory_order;
 use crate::{DType, Tensor};
 
@@ -94,34 +100,114 @@ fn run_part<T: Real>(
     let fitting = CACHE_BYTES / size_of::<T>() / program.registers / UNIT * UNIT;
     let tile = fitting.clamp(TILES[0], TILES[1]).min(count.next_multiple_of(UNIT));
     let mut room = Tensor::stale(T::DTYPE, &[program.registers * tile]);
-    let registers = room.data_mut::<T>();
-    for start in (0..count).step_by(tile) {
-        let length = tile.min(count - start);
-        let padded = if T::DTYPE == DType::F32 { length.next_multiple_of(UNIT) } else { length };
-        for &Step { instruction, reads, write } in &program.steps {
-            let (below, rest) = registers.split_at_mut(write * tile);
-            let (out, above) = rest.split_at_mut(tile);
-            match instruction {
-                Instruction::Load(at) => {
-                    sources[at].read(first + start, &mut out[..length]);
-                    out[length..padded].fill(T::ONE);
-                }
-                Instruction::Number(at) if start == 0 => out.fill(T::from_f64(values.number(at))),
-                Instruction::Number(_) => {}
-                _ => {
-                    let read = |at: usize| match at.checked_sub(write + 1) {
-                        None => &below[at * tile..],
-                        Some(at) => &above[at * tile..],
-                    };
-                    let operands = [read(reads[0]), read(reads[1]), read(reads[2])];
-                    instruction.apply(values, Loop { out: &mut out[..padded], operands });
-                }
-            }
-        }
-        for (part, &register) in parts.iter_mut().zip(&program.stores) {
-            part[start..][..length].copy_from_slice(&registers[register * tile..][..length]);
+    let mut machine = Machine { program, values, sources, registers: room.data_mut::<T>(), tile };
+    for step in &program.steps {
+        if let Instruction::Number(at) = step.instruction {
+            machine.registers[step.write * tile..][..tile].fill(T::from_f64(values.number(at)));
         }
     }
+    for_type::<T>(
+        #[inline(always)]
+        || {
+            for start in (0..count).step_by(tile) {
+                let length = tile.min(count - start);
+                for careful in [false, true] {
+                    machine.run(first + start, length, careful);
+                    let mut is_finite = true;
+                    for (part, &register) in parts.iter_mut().zip(&program.stores) {
+                        is_finite &= store(
+                            &mut part[start..][..length],
+                            &machine.registers[register * tile..],
+                        );
+                    }
+                    if is_finite || !program.gates {
+                        break;
+                    }
+                }
+            }
+        },
+    );
+}
+
+/// Wide vectors triple the code, and only `f32` is worth it.
+#[inline(always)]
+fn for_type<T: Real>(kernel: impl FnOnce()) {
+    if const { matches!(T::DTYPE, DType::F32) } { vectorized(kernel) } else { kernel() }
+}
+
+/// Returns whether all were finite.
+#[inline(always)]
+fn store<T: Real>(out: &mut [T], results: &[T]) -> bool {
+    let mut is_finite = true;
+    for (out, &result) in out.iter_mut().zip(results) {
+        *out = result.flushed();
+        is_finite &= result.is_finite();
+    }
+    is_finite
+}
+
+struct Machine<'a, T> {
+    program: &'a Program,
+    values: &'a Values,
+    sources: &'a [Source<'a, T>],
+    /// One tile for each of the program's.
+    registers: &'a mut [T],
+    tile: usize,
+}
+
+impl<T: Real> Machine<'_, T> {
+    /// Runs every step on `length` elements from `position` on. That is at most a tile.
+    #[inline(always)]
+    fn run(&mut self, position: usize, length: usize, careful: bool) {
+        let padded = if T::DTYPE == DType::F32 { length.next_multiple_of(UNIT) } else { length };
+        let (tile, base) = (self.tile, self.registers.as_mut_ptr());
+        assert!(padded <= tile && self.program.registers * tile <= self.registers.len());
+        for &Step { instruction, reads: [a, b, c], write } in &self.program.steps {
+            // SAFETY: a step names only the program's registers, which were just checked to be there.
+            let out = unsafe { std::slice::from_raw_parts_mut(base.add(write * tile), padded) };
+            let operands = || {
+                // SAFETY: as for `out`, and no step reads the register that it writes.
+                let read =
+                    |at: usize| unsafe { std::slice::from_raw_parts(base.add(at * tile), padded) };
+                [read(a), read(b), read(c)]
+            };
+            match instruction {
+                Instruction::Number(_) => {}
+                Instruction::Load(at) => {
+                    self.sources[at].read(position, &mut out[..length]);
+                    out[length..].fill(T::ONE);
+                }
+                Instruction::Operator(Operator::Add) => each(out, operands(), |a, b, _| a + b),
+                Instruction::Operator(Operator::Sub) => each(out, operands(), |a, b, _| a - b),
+                Instruction::Negate => each(out, operands(), |a, _, _| -a),
+                Instruction::Operator(Operator::Mul) | Instruction::FactorGradient if !careful => {
+                    each(out, operands(), |a, b, _| a * b);
+                }
+                Instruction::ProductPlus { .. } if !careful => {
+                    each(out, operands(), |a, b, c| a * b + c)
+                }
+                _ => by_formula(instruction, self.values, Loop { out, operands: operands() }),
+            }
+        }
+    }
+}
+
+#[inline(never)]
+fn by_formula<T: Real>(instruction: Instruction, values: &Values, over: Loop<'_, T>) {
+    instruction.apply(values, over);
+}
+
+#[inline(always)]
+fn each<T: Real>(out: &mut [T], [a, b, c]: [&[T]; 3], formula: impl Fn(T, T, T) -> T) {
+    /// As arguments, the slices are known not to overlap.
+    #[inline(always)]
+    fn apart<T: Copy>(out: &mut [T], a: &[T], b: &[T], c: &[T], formula: impl Fn(T, T, T) -> T) {
+        for at in 0..out.len() {
+            out[at] = formula(a[at], b[at], c[at]);
+        }
+    }
+    let length = if T::DTYPE == DType::F32 { out.len() / UNIT * UNIT } else { out.len() };
+    apart(&mut out[..length], &a[..length], &b[..length], &c[..length], formula);
 }
 
 /// One step over a tile.
@@ -135,25 +221,9 @@ impl<T: Real> Apply<T> for Loop<'_, T> {
 
     #[inline(always)]
     fn of(self, formula: impl Fn(T, T, T) -> T + Copy) {
-        /// As arguments, the slices are known not to overlap.
-        #[inline(always)]
-        fn each<T: Copy>(out: &mut [T], a: &[T], b: &[T], c: &[T], formula: impl Fn(T, T, T) -> T) {
-            let (a, b, c) = (&a[..out.len()], &b[..out.len()], &c[..out.len()]);
-            for at in 0..out.len() {
-                out[at] = formula(a[at], b[at], c[at]);
-            }
-        }
-        let Self { out, operands: [a, b, c] } = self;
-        if const { matches!(T::DTYPE, DType::F32) } {
-            vectorized(
-                #[inline(always)]
-                move || {
-                    let length = out.len() / UNIT * UNIT;
-                    each(&mut out[..length], a, b, c, formula);
-                },
-            );
-        } else {
-            each(out, a, b, c, formula);
-        }
+        for_type::<T>(
+            #[inline(always)]
+            move || each(self.out, self.operands, formula),
+        );
     }
 }

@@ -11,8 +11,8 @@ use crate::dtype::{Raw, with_float};
 use crate::expr::{BinaryInstruction, Instruction, Limit, UnaryInstruction};
 use crate::{DType, Tensor};
 
-/// The elements that each step works on at a time. Some dozens of steps fit the first-level cache.
-const BLOCK: usize = 256;
+/// The elements that each step works on at a time. A dozen steps fit the first-level cache.
+const BLOCK: usize = 512;
 
 /// The outputs of `map` over `shape`, row-major and in its compute type.
 pub(crate) fn evaluate(map: Map<'_>, shape: &[usize], targets: &[&Tensor]) -> Vec<Tensor> {
@@ -66,7 +66,14 @@ fn bits_of(x: &Tensor) -> Tensor {
 
 #[inline(always)]
 fn fill<T>(out: &mut [T], values: impl Iterator<Item = T>) {
-    out.iter_mut().zip(values).for_each(|(out, value)| *out = value);
+    vectorized(
+        #[inline(always)]
+        || {
+            for (out, value) in out.iter_mut().zip(values) {
+                *out = value;
+            }
+        },
+    );
 }
 
 /// One vector loop over the results of earlier steps.
@@ -92,14 +99,15 @@ fn run<L: Lane>(
     start: usize,
 ) {
     macro_rules! each {
-        ($steps:expr, |$a:pat_param, $b:pat_param, $c:pat_param| $value:expr) => {
+        ($steps:expr, |$a:pat_param, $b:pat_param, $c:pat_param| $value:expr) => {{
+            let [first, second, third]: [usize; 3] = $steps;
             each(
                 out,
-                $steps.map(|at: usize| &earlier[at][..]),
+                [&earlier[first], &earlier[second], &earlier[third]],
                 #[inline(always)]
                 |$a, $b, $c| $value,
             )
-        };
+        }};
     }
     macro_rules! unary {
         ($op:ident, $x:ident, $($name:ident $method:ident),*) => {
@@ -128,6 +136,7 @@ fn run<L: Lane>(
                 BinaryInstruction::Add => each!(both, |a, b, _| a + b),
                 BinaryInstruction::Sub => each!(both, |a, b, _| a - b),
                 BinaryInstruction::Mul => each!(both, |a, b, _| a * b),
+                BinaryInstruction::Chained => each!(both, |a, b, _| a.gates(b.gates(a * b))),
                 BinaryInstruction::Div => each!(both, |a, b, _| a / b),
                 BinaryInstruction::Pow => each!(both, |a, b, _| a.powf(b)),
                 BinaryInstruction::Below => each!(both, |a, b, _| L::one_if(a.below(b))),

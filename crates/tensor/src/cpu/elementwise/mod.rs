@@ -25,8 +25,19 @@ mod tests {
         let even = (-4000..=4000).map(|i| i as f32 / 4000.0 * 95.0);
         let xs: Vec<f32> = even.chain((0..200).map(|i| (-0.7f32).powi(i))).collect();
         let x = Tensor::from_vec(xs.clone(), [xs.len()]);
-        assert_eq!(x.exp().to_vec::<f32>(), xs.iter().map(|&x| math::exp(x)).collect::<Vec<_>>());
-        assert_eq!(x.tanh().to_vec::<f32>(), xs.iter().map(|&x| math::tanh(x)).collect::<Vec<_>>());
+        type Case = (fn(&Tensor) -> Tensor, fn(f32) -> f32);
+        let cases: [Case; 7] = [
+            (Tensor::exp, math::exp),
+            (Tensor::tanh, math::tanh),
+            (Tensor::sin, math::sin),
+            (Tensor::cos, math::cos),
+            (|x| x.abs().log(), |x| math::ln(x.abs())),
+            (|x| x.abs().log1p(), |x| math::ln_1p(x.abs())),
+            (|x| x.abs().pow(1.7), |x| math::pow(x.abs(), 1.7)),
+        ];
+        for (op, portable) in cases {
+            assert_eq!(op(&x).to_vec::<f32>(), xs.iter().map(|&x| portable(x)).collect::<Vec<_>>());
+        }
     }
 
     #[test]

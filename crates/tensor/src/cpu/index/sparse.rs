@@ -1,15 +1,14 @@
 //! A sparse matrix times a dense one, a row of the result at a time.
 
+use std::ops::Range;
+
 use super::{AHEAD, FEW_TERMS, prefetch_slice};
 use crate::Tensor;
 use crate::copy::packed_as;
 use crate::cpu::real::Real;
-use crate::cpu::reduce::rows::{row, share, values};
+use crate::cpu::reduce::rows::{share, values};
 use crate::dtype::with_float;
 use crate::ops::sparse::ByRow;
-
-/// How many columns are summed in registers at a time.
-const BLOCK: usize = 64;
 
 /// `entries` holds the matrix's values in the order in which they were given.
 #[track_caller]
@@ -32,55 +31,71 @@ fn multiply<T: Real>(out: &mut [T], matrix: &ByRow, entries: &[T], dense: &[T], 
         (entries.len() + starts.len()) * width,
         #[inline(always)]
         |rows, out| {
-            let mut totals = vec![0.0; width];
+            // Read in one pass, the entries' cache misses overlap.
+            let own = starts[rows.start]..starts[rows.end];
+            let factors: Vec<T> = order[own.clone()].iter().map(|&at| entries[at]).collect();
+            let (terms, mut totals) =
+                (Terms { columns: &columns[own.clone()], factors: &factors }, vec![0.0; width]);
             for (at, out) in rows.zip(out.chunks_exact_mut(width)) {
-                let (first, end) = (starts[at], starts[at + 1]);
-                let is_long = end - first > FEW_TERMS;
-                for start in (first..end.max(first + 1)).step_by(FEW_TERMS) {
-                    let terms = start..end.min(start + FEW_TERMS);
-                    let (blocks, rest) = out.as_chunks_mut::<BLOCK>();
-                    for (block, out) in blocks.iter_mut().enumerate() {
-                        let mut sums = [T::ZERO; BLOCK];
-                        for term in terms.clone() {
-                            let part = &dense[block * BLOCK..];
-                            let next = columns
-                                .get(term + AHEAD)
-                                .map(|&next| &part[next as usize * width..]);
-                            prefetch_slice(next.unwrap_or(part).as_ptr(), Some(&0), BLOCK);
-                            let from = &part[columns[term] as usize * width..][..BLOCK];
-                            add_multiple(&mut sums, entries[order[term]], from);
-                        }
-                        *out = sums;
-                    }
-                    rest.fill(T::ZERO);
-                    for term in terms.filter(|_| !width.is_multiple_of(BLOCK)) {
-                        let part = &dense[width / BLOCK * BLOCK..];
-                        let next =
-                            columns.get(term + AHEAD).map(|&next| &part[next as usize * width..]);
-                        prefetch_slice(next.unwrap_or(part).as_ptr(), Some(&0), rest.len());
-                        let from = &row(dense, columns[term] as usize, width)[width - rest.len()..];
-                        add_multiple(rest, entries[order[term]], from);
-                    }
-                    if is_long {
-                        totals
-                            .iter_mut()
-                            .zip(&*out)
-                            .for_each(|(total, sum)| *total += sum.to_f64());
-                    }
+                let (first, end) = (starts[at] - own.start, starts[at + 1] - own.start);
+                if end - first <= FEW_TERMS {
+                    terms.sum(out, first..end, dense);
+                    continue;
                 }
-                if is_long {
-                    for (out, total) in out.iter_mut().zip(&mut totals) {
-                        *out = T::from_f64(std::mem::take(total));
-                    }
+                for start in (first..end).step_by(FEW_TERMS) {
+                    terms.sum(out, start..end.min(start + FEW_TERMS), dense);
+                    totals.iter_mut().zip(&*out).for_each(|(total, sum)| *total += sum.to_f64());
+                }
+                for (out, total) in out.iter_mut().zip(&mut totals) {
+                    *out = T::from_f64(std::mem::take(total));
                 }
             }
         },
     );
 }
 
-#[inline(always)]
-fn add_multiple<T: Real>(sums: &mut [T], factor: T, from: &[T]) {
-    for (sum, &value) in sums.iter_mut().zip(from) {
-        *sum += factor * value;
+/// The entries of some rows, in order.
+struct Terms<'a, T> {
+    columns: &'a [i64],
+    factors: &'a [T],
+}
+
+impl<T: Real> Terms<'_, T> {
+    /// Sets `out` to the sum of `some` entries, each times its row of `dense`.
+    #[inline(always)]
+    fn sum(&self, out: &mut [T], some: Range<usize>, dense: &[T]) {
+        let (width, mut first) = (out.len(), 0);
+        for term in some.clone() {
+            prefetch_slice(dense.as_ptr(), self.columns.get(term + 2 * AHEAD), width);
+        }
+        let (columns, factors) = (&self.columns[some.clone()], &self.factors[some]);
+        while first < width {
+            let (out, rows) = (&mut out[first..], (&dense[first.min(dense.len())..], width));
+            first += match out.len() {
+                64.. => block::<T, 64>(out, columns, factors, rows),
+                16.. => block::<T, 16>(out, columns, factors, rows),
+                4.. => block::<T, 4>(out, columns, factors, rows),
+                _ => block::<T, 1>(out, columns, factors, rows),
+            };
+        }
     }
+}
+
+/// Sums `WIDTH` columns in registers, and returns how many.
+#[inline(always)]
+fn block<T: Real, const WIDTH: usize>(
+    out: &mut [T],
+    columns: &[i64],
+    factors: &[T],
+    (dense, stride): (&[T], usize),
+) -> usize {
+    let mut sums = [T::ZERO; WIDTH];
+    for (&column, &factor) in columns.iter().zip(factors) {
+        let from = &dense[column as usize * stride..][..WIDTH];
+        for at in 0..WIDTH {
+            sums[at] += factor * from[at];
+        }
+    }
+    out[..WIDTH].copy_from_slice(&sums);
+    WIDTH
 }

@@ -151,9 +151,16 @@ fn add_strip<T: Real, const K: usize>(
     [a, b, centers]: [&[T]; 3],
     terms: &impl Fn(T, T, T) -> [T; K],
 ) {
-    for (k, partial) in (0..K).zip(partial.chunks_exact_mut(centers.len())) {
-        for (((sum, &a), &b), &center) in partial.iter_mut().zip(a).zip(b).zip(centers) {
-            *sum += terms(a, b, center)[k];
+    const { assert!(K <= 2) };
+    // Each sum by its name, since a loop over them would index `terms` and not vectorise.
+    let (first, second) = partial.split_at_mut(centers.len());
+    let (length, centers) = (a.len(), &centers[..a.len()]);
+    let (b, first, second) = (&b[..length], &mut first[..length], &mut second[..(K - 1) * length]);
+    for at in 0..length {
+        let terms = terms(a[at], b[at], centers[at]);
+        first[at] += terms[0];
+        if K == 2 {
+            second[at] += terms[K - 1];
         }
     }
 }

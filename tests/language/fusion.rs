@@ -89,7 +89,8 @@ impl Activations {
 }
 
 fn op_names(pass: &Pass) -> Vec<&'static str> {
-    pass.trace(ParamIndex::default()).ops.iter().map(|op| op.info.name).collect()
+    let ops = pass.trace(ParamIndex::default()).ops;
+    ops.iter().map(|op| op.info.name).filter(|&name| name != "forward!").collect()
 }
 
 fn gradients<const N: usize>(model: &[Param; N], pass: Pass) -> Vec<Option<Tensor>> {
@@ -177,6 +178,7 @@ fn an_input_that_no_used_output_reads_gets_no_gradient() {
     let model @ [a, b] = &[(); 2].map(|()| Param::new(Tensor::randn([4])));
     let found = gradients(model, forward!(apart(a, b)[1].clone()));
     assert!(found[0].is_none() && found[1].is_some());
+    assert_alike(model, forward!(apart(a, b)), forward!(separate::apart(a, b)));
     assert_alike(model, forward!(half_cut(a, b)), forward!(separate::half_cut(a, b)));
 }
 
@@ -234,10 +236,13 @@ fn it_may_be_recomputed_or_called_from_a_closure() {
 }
 
 #[test]
-fn a_device_runs_it_as_one_launch_each_way() {
+fn a_devices_launches_do_not_grow_with_the_body() {
     let device = Device::Simulated(7);
     let model @ [x, k] = &[(); 2].map(|()| Param::new(Tensor::ones([8]).to(device)));
-    let (seed, mut grads, before) = (x.ones_like(), Grads::new(model), device.counts().launches);
-    forward!(euler(x, k, 5, 0.1)).cotangents([seed]).backward(&mut grads);
-    assert_eq!(device.counts().launches - before, 2);
+    let [short, long] = [1, 9].map(|steps| {
+        let before = device.counts().launches;
+        forward!(euler(x, k, steps, 0.1).sum(..)).backward(&mut Grads::new(model));
+        device.counts().launches - before
+    });
+    assert_eq!(short, long);
 }

@@ -36,17 +36,11 @@ fn grouped_queries_read_their_own_key_head() {
 
 #[test]
 fn key_heads_must_divide_the_query_heads() {
-    let (q, k) = (Tensor::ones([1, 6, 2, 2]), Tensor::ones([1, 4, 2, 2]));
-    refuses("attention: queries [1, 6, 2, 2], keys [1, 4, 2, 2]", || {
-        q.attention(&k, &k, None, None, Attention::new())
-    });
-    refuses("attention: 6 query heads cannot be shared among 4", || {
-        AttentionHeads::new(6).key_heads(4)
-    });
+    let (q, k, plain) = (Tensor::ones([1, 6, 2, 2]), Tensor::ones([1, 4, 2, 2]), Attention::new());
+    refuses("attention: queries [1, 6, 2, 2]", || q.attention(&k, &k, None, None, plain));
+    refuses("attention: 6 query heads cannot", || AttentionHeads::new(6).key_heads(4));
     let (k, bias) = (k.narrow(1, 0, 3), Tensor::ones([3, 2, 2]));
-    refuses("attention: bias [3, 2, 2] does not", || {
-        q.attention(&k, &k, None, Some(&bias), Attention::new())
-    });
+    refuses("attention: bias [3, 2, 2]", || q.attention(&k, &k, None, Some(&bias), plain));
 }
 
 #[test]

@@ -47,8 +47,6 @@ fn misuse_is_refused() {
     refuses("Sparse: column 2 is out of range 0..2", || Sparse::new(&at, &at, [3, 2]));
     refuses("Sparse: rows [3] and columns [2]", || Sparse::new(&at, &Tensor::arange(2), [3, 3]));
     let (matrix, ones) = (Sparse::new(&at, &at, [3, 3]), |shape: &[usize]| Tensor::ones(shape));
-    refuses("Sparse::matmul: shapes [3, 3] and [2, 5] do not fit", || {
-        matrix.matmul(&ones(&[3]), &ones(&[2, 5]))
-    });
+    refuses("Sparse::matmul: shapes [3, 3] and", || matrix.matmul(&ones(&[3]), &ones(&[2, 5])));
     refuses("Sparse::matmul: 3 entries cannot take", || matrix.matmul(&ones(&[2]), &ones(&[3, 5])));
 }

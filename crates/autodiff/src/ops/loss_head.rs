@@ -149,6 +149,7 @@ impl Twins<'_> {
         let (losses, slopes) = forward(&head, progress.saving && takes_gradient(hidden));
         let kept =
             (takes_gradient(weight) || bias.is_some_and(takes_gradient)).then(|| head.clone());
+        let ignored = target.unmarked().eq(ignore_index).to(hidden.device());
         let (losses, op) = record(
             "linear_cross_entropy",
             inputs![self, weight, bias, target],
@@ -157,6 +158,8 @@ impl Twins<'_> {
             move |to, [hidden, weight, bias, _]| {
                 if let Some(slopes) = &slopes {
                     to.give_opaque(hidden, &|grad| {
+                        // A mean of no labels has an infinite gradient.
+                        let grad = grad.masked_fill(&ignored, 0.0);
                         (times_slopes(&grad.unsqueeze(1), slopes), Form::Whole)
                     });
                 }

@@ -39,12 +39,7 @@ impl Backend for Cpu {
     fn map(&self, map: Map<'_>, targets: &mut [&mut Tensor]) {
         let old: Vec<&Tensor> = targets.iter().map(|target| &**target).collect();
         let results = evaluate(map, old[0].shape(), &old);
-        for (target, result) in targets.iter_mut().zip(results) {
-            match target.dtype() == result.dtype() && target.layout == result.layout {
-                true => target.storage = result.storage,
-                false => self.copy(target, &result),
-            }
-        }
+        targets.iter_mut().zip(results).for_each(|(target, result)| self.copy(target, &result));
     }
 
     fn reduce(&self, fold: Fold, map: Map<'_>, axes: &[usize], dtype: DType) -> Tensor {

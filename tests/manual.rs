@@ -18,6 +18,7 @@ pages! {
     derivatives "../docs/derivatives.md"
     devices "../docs/devices.md"
     from_pytorch "../docs/from-pytorch.md"
+    fusion "../docs/fusion.md"
     getting_started "../docs/getting-started.md"
     hooks "../docs/hooks.md"
     language "../docs/language.md"

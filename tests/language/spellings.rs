@@ -165,3 +165,8 @@ fn trees_slices_dyn_and_guards() {
         all.drain(..2).sum::<Tensor>() * stack(&all, 0)
     });
 }
+
+#[test]
+fn operators_may_be_written_as_methods() {
+    check!(|a, b, c| a.mul(b).add(c.tanh()).div(b.exp()).sub(0.5).neg());
+}

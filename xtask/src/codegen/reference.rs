@@ -24,14 +24,14 @@ and constructors.
 
 /// The sections in order: the modules under `ops` and `definitions` that each lists, and its title.
 const TITLES: &[(&[&str], &str)] = &[
-    (&["elementwise"], "Elementwise"),
+    (&["elementwise", "arithmetic"], "Elementwise"),
     (&["reduce", "statistics"], "Reductions"),
-    (&["norm", "norms", "softmax", "losses"], "Normalisation and losses"),
+    (&["norm", "norms", "softmax", "losses", "loss_head"], "Normalisation and losses"),
     (&["view"], "Views"),
     (&["arrange"], "Order along an axis"),
     (&["join"], "Joining and splitting"),
     (&["index"], "Indexing"),
-    (&["matmul"], "Matrix products"),
+    (&["matmul", "sparse"], "Matrix products"),
     (&["conv", "windows"], "Convolution and pooling"),
     (&["interpolate"], "Resizing"),
     (&["attention"], "Attention"),

@@ -92,6 +92,34 @@ fn neg(x: OperandValue<'_>) -> (Tensor, Op) {
     record("neg", [Argument::new(0, x)], -x, Elementwise, |to, [x]| to.give(x, rule!(|grad| -grad)))
 }
 
+#[twins]
+impl Twins<'_> {
+    /// Each side gets the gradient.
+    pub fn add(self, other: impl Operand) -> (Tensor, Op) {
+        add((self.0.value(), other.value()))
+    }
+
+    /// The right side gets its opposite.
+    pub fn sub(self, other: impl Operand) -> (Tensor, Op) {
+        sub((self.0.value(), other.value()))
+    }
+
+    /// Each side gets the gradient times the other.
+    pub fn mul(self, other: impl Operand) -> (Tensor, Op) {
+        mul((self.0.value(), other.value()))
+    }
+
+    /// The derivatives are `1/other` and `-self/other²`.
+    pub fn div(self, other: impl Operand) -> (Tensor, Op) {
+        div((self.0.value(), other.value()))
+    }
+
+    /// The gradient's opposite.
+    pub fn neg(self) -> (Tensor, Op) {
+        neg(self.0.value())
+    }
+}
+
 macro_rules! operators {
     ($($twin:ident $rule:ident),*) => {
         /// A tensor on the left.

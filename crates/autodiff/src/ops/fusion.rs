@@ -14,7 +14,7 @@ use crate::recording;
 use crate::recording::argument::Place;
 use crate::runtime::cotangent::{Cotangent, Lanes};
 use crate::runtime::inputs::{Input, Inputs};
-use crate::runtime::op::record_list;
+use crate::runtime::op::record_in_place;
 use crate::runtime::outline::Outline;
 use crate::runtime::pullback::Pullback;
 use crate::runtime::sweep::Sweep;
@@ -48,7 +48,7 @@ fn listed<R: FusedResults>(body: impl FnOnce() -> R) -> Option<Fusion> {
     body().with_parts(|results| Fusion::of(listing, results))
 }
 
-fn assembled<R: FusedResults>(outputs: SmallVec<[Tensor; 2]>) -> R::Tensors {
+fn assembled<R: FusedResults>(outputs: Vec<Tensor>) -> R::Tensors {
     let mut outputs = outputs.into_iter();
     R::tensors(|| outputs.next().expect("there is one for each result"))
 }
@@ -82,7 +82,7 @@ fn record_call(
     fusion: Fusion,
     is_one: bool,
     saving: bool,
-) -> Option<(SmallVec<[Tensor; 2]>, Box<FusedCall>)> {
+) -> Option<(Vec<Tensor>, Box<FusedCall>)> {
     let inputs = fusion.inputs();
     let set_of = |test: &dyn Fn(&Tensor) -> bool| {
         inputs.iter().rev().fold(0, |set: u64, x| set << 1 | u64::from(test(x)))
@@ -96,8 +96,8 @@ fn record_call(
     if !fusion.sources().all(is_whole) {
         return None;
     }
-    let (mut outputs, mut ops) = (SmallVec::new(), SmallVec::<[(Op, u64); 2]>::new());
-    for (output, [read, _]) in fusion.run().into_iter().zip(fusion.sources()) {
+    let (mut outputs, mut ops) = (fusion.run(), SmallVec::<[(Op, u64); 2]>::new());
+    for (output, [read, _]) in outputs.iter_mut().zip(fusion.sources()) {
         let argument = |at: usize| Argument {
             place: positions
                 .get(at)
@@ -106,9 +106,7 @@ fn record_call(
         };
         let arguments: SmallVec<[Argument<'_>; 8]> = members(read).map(argument).collect();
         let give = |_: &mut Inputs<'_, '_>| unreachable!("the call has taken its gradient");
-        let (output, op) = record_list(name, &arguments, output, SampleRule::Elementwise, give);
-        outputs.push(output);
-        ops.push((op, read));
+        ops.push((record_in_place(name, &arguments, output, SampleRule::Elementwise, give), read));
     }
     let is_kept = saving && ops.iter().any(|(op, _)| op.info().passes_gradient);
     Some((outputs, Box::new(FusedCall { ops, fusion: is_kept.then_some(fusion), wanted, is_one })))

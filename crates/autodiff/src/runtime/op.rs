@@ -78,10 +78,24 @@ pub(crate) fn record_list(
     samples: SampleRule<'_>,
     give: impl Fn(&mut Inputs<'_, '_>) + Clone + Send + 'static,
 ) -> (Tensor, Op) {
+    let op = record_in_place(name, arguments, &mut output, samples, give);
+    (output, op)
+}
+
+/// The same for an output that stays where it is.
+#[inline]
+#[track_caller]
+pub(crate) fn record_in_place(
+    name: &'static str,
+    arguments: &[Argument<'_>],
+    output: &mut Tensor,
+    samples: SampleRule<'_>,
+    give: impl Fn(&mut Inputs<'_, '_>) + Clone + Send + 'static,
+) -> Op {
     let passes = output.dtype().is_float().then_some(0);
     let mut saved = Box::new(Saved { head: Head::blank(name), give });
-    let saving = saved.head.fill(arguments, &mut output, samples, passes);
-    (output, if saving { Op(saved) } else { Op::bare(saved.head) })
+    let saving = saved.head.fill(arguments, output, samples, passes);
+    if saving { Op(saved) } else { Op::bare(saved.head) }
 }
 
 /// Claims `output` as the result of an op that passes no gradient: `detach`, or a discrete op.
@@ -141,6 +155,7 @@ impl Head {
         passes: Option<u16>,
     ) -> bool {
         let (name, edges) = (self.info.name, &mut self.edges);
+        edges.reserve(arguments.len());
         let progress = recording::with(|recording| {
             recording.progress.next_serial += 1;
             recording.progress

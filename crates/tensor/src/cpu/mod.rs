@@ -12,6 +12,7 @@ pub(crate) mod hash;
 pub(crate) mod index;
 mod matmul;
 mod norm;
+pub(crate) mod pages;
 mod philox;
 mod real;
 mod reduce;

@@ -38,6 +38,12 @@ pub(crate) enum Instruction {
     ProductPlus {
         is_gradient: bool,
     },
+    /// The first operand times an entry of [`Values::numbers`] and, if `is_added`, plus the second.
+    Scaled {
+        number: u32,
+        is_gradient: bool,
+        is_added: bool,
+    },
     /// Of the divisor, and the gradient.
     DividendGradient,
     /// Of the dividend, the divisor and the gradient.
@@ -109,6 +115,17 @@ impl Instruction {
             }
             Self::ProductPlus { is_gradient: true } => {
                 formula!(apply, |other, g, c| g.becomes(other * g) + c)
+            }
+            Self::Scaled { number, is_gradient, is_added } => {
+                let by = S::number(values.numbers[number as usize]);
+                apply.of(
+                    #[inline(always)]
+                    move |x, term, _| {
+                        let product =
+                            if is_gradient { x.becomes(by * x) } else { x.decaying_mul(by) };
+                        if is_added { product + term } else { product }
+                    },
+                )
             }
             Self::DividendGradient => formula!(apply, |b, g, _| g.becomes(g / b)),
             Self::DivisorGradient => formula!(apply, |a, b, g| g.becomes(-g * (a / b / b))),

@@ -17,10 +17,11 @@ pub(crate) use self::instruction::{Instruction, Program, Step, Values};
 use self::plan::{Plan, Set};
 pub(crate) use self::value::Code;
 pub use self::value::{Elementwise, FusedOperand, FusedResults, Listing};
-use crate::copy::stale_for;
+use crate::copy::{converted, stale_for};
 use crate::expr::{Symbol, launch_all};
-use crate::precision::{cast, into_dtype, promoted};
+use crate::precision::{cast, promoted};
 use crate::shape::Dims;
+use crate::tag::Tag;
 use crate::{DType, Device, Tensor, cpu};
 
 /// Beyond these a card takes too long to compile the kernel, or has no room for its arguments.
@@ -103,17 +104,20 @@ impl Fusion {
 
     /// The outputs, tagged as by plain ops.
     #[track_caller]
-    pub fn run(&self) -> SmallVec<[Tensor; 2]> {
-        let outputs = self.execute(&self.plan.forward, &[]);
-        let mut tagged = SmallVec::new();
-        for (output, &read) in outputs.into_iter().zip(&self.plan.read) {
-            let inputs: SmallVec<[&Tensor; 8]> = members(read).map(|at| &self.inputs[at]).collect();
-            let floats: SmallVec<[&Tensor; 8]> =
-                inputs.iter().copied().filter(|x| x.dtype().is_float()).collect();
-            let dtype = if floats.is_empty() { self.compute } else { promoted(&floats) };
-            tagged.push(into_dtype(output, dtype).derived_from(&inputs));
+    pub fn run(&self) -> Vec<Tensor> {
+        let mut outputs = self.execute(&self.plan.forward, &[]);
+        for (output, &read) in outputs.iter_mut().zip(&self.plan.read) {
+            let inputs = || members(read).map(|at| &self.inputs[at]);
+            if inputs().any(|x| x.dtype().is_half()) {
+                let floats: Vec<&Tensor> = inputs().filter(|x| x.dtype().is_float()).collect();
+                *output = converted(output, promoted(&floats));
+            }
+            output.tag = Tag::EMPTY;
+            for input in inputs() {
+                output.absorb_tag(input.tag);
+            }
         }
-        tagged
+        outputs
     }
 
     /// The gradient of each `wanted` input that one of `grads` reaches, not yet summed over its
@@ -126,28 +130,27 @@ impl Fusion {
         let given = grads.iter().rev().fold(0, |set, grad| set << 1 | Set::from(grad.is_some()));
         let wanted = wanted & members(given).fold(0, |set, at| set | self.plan.reached[at]);
         let found = match wanted {
-            0 => SmallVec::new(),
+            0 => Vec::new(),
             _ => self.execute(&self.plan.backward(given, wanted), grads),
         };
         members(wanted).zip(found)
     }
 
-    fn execute(&self, program: &Program, grads: &[Option<&Tensor>]) -> SmallVec<[Tensor; 4]> {
+    fn execute(&self, program: &Program, grads: &[Option<&Tensor>]) -> Vec<Tensor> {
         let loaded = program.loads.iter().map(|&at| match at.checked_sub(value::MOST_INPUTS) {
             None => &self.inputs[at],
             Some(output) => grads[output].expect("the program is for these gradients"),
         });
         let loaded: SmallVec<[&Tensor; 8]> = loaded.collect();
-        let first = stale_for(self.device, self.compute, &self.shape, &loaded);
-        let mut targets = SmallVec::<[Tensor; 4]>::new();
-        for _ in 1..program.stores.len() {
-            let other = Tensor::stale_on(self.device, self.compute, &self.shape);
-            targets.push(Tensor { layout: first.layout.clone(), ..other });
+        let mut targets = Vec::with_capacity(program.stores.len());
+        for _ in &program.stores {
+            targets.push(stale_for(self.device, self.compute, &self.shape, &loaded));
         }
-        targets.push(first);
-        if self.device == Device::Cpu {
-            let cast: SmallVec<[_; 8]> = loaded.iter().map(|x| cast(x, self.compute)).collect();
-            let loaded: SmallVec<[&Tensor; 8]> = cast.iter().map(|x| &**x).collect();
+        if self.device == Device::Cpu && loaded.iter().all(|x| x.dtype() == self.compute) {
+            cpu::elementwise::run_fused(program, &self.values, &loaded, &mut targets);
+        } else if self.device == Device::Cpu {
+            let cast: Vec<_> = loaded.iter().map(|x| cast(x, self.compute)).collect();
+            let loaded: Vec<&Tensor> = cast.iter().map(|x| &**x).collect();
             cpu::elementwise::run_fused(program, &self.values, &loaded, &mut targets);
         } else {
             let formula = |inputs: &[Symbol], _: &[Symbol]| program.traced(&self.values, inputs);

@@ -293,10 +293,31 @@ impl Builder {
         }
     }
 
+    /// Has each product take a factor that is a number directly, and not from a register.
+    fn take_numbers(&mut self) {
+        for at in 0..self.0.len() {
+            let (is_gradient, is_added) = match self.0[at].0 {
+                Instruction::Operator(Operator::Mul) => (false, false),
+                Instruction::FactorGradient => (true, false),
+                Instruction::ProductPlus { is_gradient } => (is_gradient, true),
+                _ => continue,
+            };
+            for side in 0..2 {
+                if let Instruction::Number(Some(number)) = self.0[self.0[at].1[side]].0 {
+                    self.0[at].0 =
+                        Instruction::Scaled { number: number as u32, is_gradient, is_added };
+                    self.0[at].1.remove(side);
+                    break;
+                }
+            }
+        }
+    }
+
     /// Keeps the steps that the results need, and gives a register to another value once its own has
     /// been read for the last time.
     fn finish(mut self, results: Vec<usize>) -> Program {
         self.join_products(&results);
+        self.take_numbers();
         let mut last_read: Vec<Option<usize>> = vec![None; self.0.len()];
         results.iter().for_each(|&value| last_read[value] = Some(usize::MAX));
         for (at, (_, reads)) in self.0.iter().enumerate().rev() {
@@ -335,7 +356,9 @@ impl Builder {
         let gates = steps.iter().any(|step| {
             matches!(
                 step.instruction,
-                Instruction::FactorGradient | Instruction::ProductPlus { is_gradient: true }
+                Instruction::FactorGradient
+                    | Instruction::ProductPlus { is_gradient: true }
+                    | Instruction::Scaled { is_gradient: true, .. }
             )
         });
         Program { loads, steps, stores, registers, gates }

@@ -191,6 +191,39 @@ operator!(
     Div div DivAssign div_assign
 );
 
+#[allow(clippy::should_implement_trait, reason = "the operators exist too")]
+impl Tensor {
+    /// `self + other`.
+    #[track_caller]
+    pub fn add(&self, other: impl Operand) -> Tensor {
+        self + other
+    }
+
+    /// `self - other`.
+    #[track_caller]
+    pub fn sub(&self, other: impl Operand) -> Tensor {
+        self - other
+    }
+
+    /// `self * other`.
+    #[track_caller]
+    pub fn mul(&self, other: impl Operand) -> Tensor {
+        self * other
+    }
+
+    /// `self / other`.
+    #[track_caller]
+    pub fn div(&self, other: impl Operand) -> Tensor {
+        self / other
+    }
+
+    /// `-self`.
+    #[track_caller]
+    pub fn neg(&self) -> Tensor {
+        -self
+    }
+}
+
 impl ops::Neg for &Tensor {
     type Output = Tensor;
     #[track_caller]

@@ -10,6 +10,8 @@ use std::collections::VecDeque;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use crate::cpu::pages::advise_large;
+
 const DEFAULT_LIMIT_BYTES: usize = u32::MAX as usize;
 const SLACK_BYTES: usize = 4 << 20;
 /// After how many requests an idle buffer counts as stale.
@@ -75,7 +77,8 @@ impl Buffer {
 
     /// Exactly `words` words that no pool will keep, unless memory is short.
     pub fn unpooled(words: usize) -> Option<Self> {
-        let words = bytemuck::try_zeroed_vec(words).ok()?;
+        let mut words = bytemuck::try_zeroed_vec(words).ok()?;
+        advise_large(&mut words);
         let asked = 8 * words.len();
         let lender = Lender { asked: asked.into(), excess: 0.into(), returned: Mutex::new(None) };
         Some(Self { words, asked, lender: Arc::new(lender) })
@@ -158,7 +161,9 @@ impl Pool {
             let classes = if self.idle > room { FAR_CLASSES } else { NEAR_CLASSES };
             self.take(class, classes).unwrap_or_else(|| {
                 self.shrink_to(room);
-                vec![0; size]
+                let mut words = vec![0; size];
+                advise_large(&mut words);
+                words
             })
         });
         if words.len() > size {

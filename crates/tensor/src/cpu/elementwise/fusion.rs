@@ -23,7 +23,7 @@ const UNIT: usize = 64;
 /// What all registers should take.
 const CACHE_BYTES: usize = 28 << 10;
 /// Below the first, to choose each step costs more than to miss that cache.
-const TILES: [usize; 2] = [2 * UNIT, 16 * UNIT];
+const TILES: [usize; 2] = [4 * UNIT, 16 * UNIT];
 
 /// Overwrites the dense `targets`, which lie alike. What is `loaded` has their dtype, and broadcasts.
 pub(crate) fn run_fused(
@@ -41,7 +41,7 @@ pub(crate) fn run_fused(
 struct Source<'a, T> {
     data: &'a [T],
     /// Empty if it lies as they do.
-    axes: SmallVec<[MergedAxis<1>; 5]>,
+    axes: Vec<MergedAxis<1>>,
 }
 
 impl<T: Real> Source<'_, T> {
@@ -66,13 +66,13 @@ impl<T: Real> Source<'_, T> {
 fn run<T: Real>(program: &Program, values: &Values, loaded: &[&Tensor], targets: &mut [Tensor]) {
     let (to, count) = (&targets[0].layout, targets[0].numel());
     let source = |x: &Tensor| match x.layout.shape == to.shape && x.layout.strides == to.strides {
-        true => SmallVec::new(),
+        true => Vec::new(),
         false => {
             let spread = x.layout.broadcast(&to.shape).expect("it was checked");
-            merged_axes(&to.shape, [&spread.strides], memory_order(to))
+            merged_axes(&to.shape, [&spread.strides], memory_order(to)).to_vec()
         }
     };
-    let sources: SmallVec<[Source<'_, T>; 8]> =
+    let sources: Vec<Source<'_, T>> =
         loaded.iter().map(|x| Source { data: x.data(), axes: source(x) }).collect();
     let tasks = task_count(count * program.steps.len().div_ceil(3));
     let share = count.div_ceil(tasks).next_multiple_of(UNIT);
@@ -162,7 +162,7 @@ impl<T: Real> Machine<'_, T> {
         let padded = if T::DTYPE == DType::F32 { length.next_multiple_of(UNIT) } else { length };
         let (tile, base) = (self.tile, self.registers.as_mut_ptr());
         assert!(padded <= tile && self.program.registers * tile <= self.registers.len());
-        for &Step { instruction, reads: [a, b, c], write } in &self.program.steps {
+        for &Step { ref instruction, reads: [a, b, c], write } in &self.program.steps {
             // SAFETY: a step names only the program's registers, which were just checked to be there.
             let out = unsafe { std::slice::from_raw_parts_mut(base.add(write * tile), padded) };
             let operands = || {
@@ -171,7 +171,7 @@ impl<T: Real> Machine<'_, T> {
                     |at: usize| unsafe { std::slice::from_raw_parts(base.add(at * tile), padded) };
                 [read(a), read(b), read(c)]
             };
-            match instruction {
+            match *instruction {
                 Instruction::Number(_) => {}
                 Instruction::Load(at) => {
                     self.sources[at].read(position, &mut out[..length]);
@@ -186,6 +186,13 @@ impl<T: Real> Machine<'_, T> {
                 Instruction::ProductPlus { .. } if !careful => {
                     each(out, operands(), |a, b, c| a * b + c)
                 }
+                Instruction::Scaled { number, is_added, .. } if !careful => {
+                    let by = T::from_f64(self.values.numbers[number as usize]);
+                    match is_added {
+                        true => each(out, operands(), |x, term, _| x * by + term),
+                        false => each(out, operands(), |x, _, _| x * by),
+                    }
+                }
                 _ => by_formula(instruction, self.values, Loop { out, operands: operands() }),
             }
         }
@@ -193,7 +200,7 @@ impl<T: Real> Machine<'_, T> {
 }
 
 #[inline(never)]
-fn by_formula<T: Real>(instruction: Instruction, values: &Values, over: Loop<'_, T>) {
+fn by_formula<T: Real>(instruction: &Instruction, values: &Values, over: Loop<'_, T>) {
     instruction.apply(values, over);
 }
 

@@ -185,15 +185,13 @@ fn map_strip<T: Real, const K: usize>(
 ) {
     let (length, width) = (out.len(), tiled.len() / K);
     let (a, b) = (&a[..length], &b[..length]);
-    let mut lists = [a; K];
-    for (k, list) in lists.iter_mut().enumerate() {
-        *list = &tiled[k * width..][..length];
-    }
+    // Each list by its name, or a bounds check stays and leaves the end of every strip to scalars.
+    const { assert!(K <= 4) };
+    let (p, q) = (&tiled[..length], &tiled[1 % K * width..][..length]);
+    let (r, s) = (&tiled[2 % K * width..][..length], &tiled[3 % K * width..][..length]);
     for i in 0..length {
-        let mut cell = [T::ZERO; K];
-        for k in 0..K {
-            cell[k] = lists[k][i];
-        }
+        let mut cell = [p[i]; K];
+        (cell[1 % K], cell[2 % K], cell[3 % K]) = (q[i], r[i], s[i]);
         out[i] = formula(a[i], b[i], cell);
     }
 }

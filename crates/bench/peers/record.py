@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
+import graph
 from peers import PEERS, build_step
 from torch_setup import LOSSES, make_batch, make_model, make_optimizer
 from workloads import WORKLOADS, Setup, Workload, set_up
@@ -54,6 +55,8 @@ def main() -> None:
             tensors[f"param.{position}"] = parameter.detach()
         for rank in range(2):
             tensors[f"inputs.{rank}"], tensors[f"targets.{rank}"] = make_batch(workload, rank)
+        if workload.model == "gcn":
+            tensors["edges"] = torch.from_numpy(graph.edges(workload.input_shape[0]))
         packed = {
             key: tensor.flatten().clone().view(tensor.shape) for key, tensor in tensors.items()
         }

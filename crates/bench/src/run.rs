@@ -117,10 +117,6 @@ impl Run<'_> {
             let warm_up = Timing::on_device(self.device, &mut step, seconds / 4.0, warming, 1)?;
             Timing::on_device(self.device, &mut step, seconds, timed, warm_up.span_length(seconds))?
         };
-        if self.device != Device::Cpu {
-            // The first step after a wait also sets up the device's checks again, so it is not counted.
-            let _read_loss = step()?;
-        }
         let before = self.device.counts();
         let read_loss = step()?;
         let work = self.device.counts() - before;

@@ -105,8 +105,17 @@ pub(crate) fn raise(device: Device) {
     let Faults { unseen, owed } = &mut *faults;
     let mut first = owed.remove(&own);
     let read = |x: &Tensor| device.backend().download(x).data::<f64>()[0];
+    let mut still_clean = None;
     for (key, Unseen { failure, mut checks }) in unseen.extract_if(|key, _| key.0 == device) {
-        let Some(failed) = (read(&failure[0]) as usize).checked_sub(1) else { continue };
+        let failed = if checks.is_empty() { 0 } else { read(&failure[0]) as usize };
+        let Some(failed) = failed.checked_sub(1) else {
+            // Another thread may have ended, so only this one's record serves again.
+            if key == own {
+                checks.clear();
+                still_clean = Some((key, Unseen { failure, checks }));
+            }
+            continue;
+        };
         let (at, message) = checks.swap_remove(failed);
         let message = format!(
             "{} (at {at}, seen only now because it ran on {device})",
@@ -118,6 +127,7 @@ pub(crate) fn raise(device: Device) {
             first.get_or_insert(owed.entry(key).or_insert(message).clone());
         }
     }
+    unseen.extend(still_clean);
     drop(faults);
     if let Some(message) = first {
         panic!("{message}");

@@ -9,3 +9,4 @@ mod images;
 mod many;
 mod primitives;
 mod rows;
+mod sinks;

@@ -3,7 +3,8 @@
 use gradwright::optim::{Norm, grad_norm};
 use gradwright::prelude::*;
 
-use crate::harness::{CARD, card_alone};
+use crate::harness::Layout::{Dense, Misaligned};
+use crate::harness::{CARD, card_alone, values};
 
 /// Sizes that are empty, odd, a whole number of lanes, and longer than one block's share.
 const SIZES: [usize; 6] = [0, 1, 7, 64, 1030, 40_000];
@@ -59,15 +60,34 @@ fn optimizers_and_clipping_give_the_results_of_the_cpu() {
 #[test]
 fn a_step_with_clipping_takes_dozens_of_parameters_in_a_launch() {
     let _alone = card_alone();
-    let mut model = model(200, CARD);
-    let (mut grads, mut optimizer, mut launches) = (Grads::new(&model), AdamW::new(0.01), 0);
-    for _ in 0..2 {
-        backward(&model, &mut grads);
-        let before = CARD.counts();
-        clip_grad_norm(&mut grads, 1.0);
-        optimizer.step(&mut model, &mut grads);
-        launches = (CARD.counts() - before).launches;
+    let all: [(Box<dyn Optimizer>, u64); 2] =
+        [(Box::new(AdamW::new(0.01)), 24), (Box::new(Lamb::new(0.01)), 44)];
+    for (mut optimizer, most) in all {
+        let mut model = model(200, CARD);
+        let (mut grads, mut launches) = (Grads::new(&model), 0);
+        for _ in 0..2 {
+            backward(&model, &mut grads);
+            let before = CARD.counts();
+            clip_grad_norm(&mut grads, 1.0);
+            optimizer.step(&mut model, &mut grads);
+            launches = (CARD.counts() - before).launches;
+        }
+        // Each kernel would take 208 if it took one parameter at a time.
+        assert!(launches <= most, "{launches}");
     }
-    // One for each of the four kernels and each of the 208 parameters would be 832.
-    assert!(launches <= 24, "{launches}");
+}
+
+#[test]
+fn dense_parts_are_joined_in_one_launch() {
+    for dtype in [DType::F32, DType::BF16, DType::F64, DType::I64, DType::Bool] {
+        let parts =
+            [0, 16, 5000, 1, 7].map(|size| (values(1, &[size]).relu() * 9.0).to_dtype(dtype));
+        for layout in [Dense, Misaligned] {
+            layout.same("cat", parts.each_ref(), |parts| {
+                let (before, joined) = (CARD.counts(), cat(parts, 0));
+                assert!((CARD.counts() - before).launches <= 1);
+                vec![joined, cat(&vec![&parts[4]; 130], 0), cat(&parts[..1], 0)]
+            });
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! LAMB.
 
-use gradwright_autodiff::__internal::tensor::{Averaging, LambStep};
+use gradwright_autodiff::__internal::tensor::{Averaging, LambStep, together, trust_ratios};
+use gradwright_autodiff::Tensor;
 
 use crate::optimizer::{shared_options, state_field};
 use crate::{Optimizer, State, Update, range};
@@ -57,6 +58,22 @@ impl Lamb {
     }
 
     shared_options!("Adds this share of each parameter to its direction. The default is 0.01.");
+
+    /// The factor by which a device clips the gradients, if the host does not know their norm.
+    fn clipping(&self, update: &Update<'_>) -> Option<Tensor> {
+        Some((self.max_grad_norm? / update.unread_norm?).clamp(None, 1.0))
+    }
+
+    fn kernel(&self, &Update { lr, weight_decay, grad_norm, .. }: &Update<'_>) -> LambStep {
+        let excess = grad_norm.zip(self.max_grad_norm).map_or(1.0, |(norm, max)| norm / max);
+        LambStep {
+            lr,
+            weight_decay,
+            grad_scale: if excess <= 1.0 { 1.0 } else { excess.recip() },
+            adapt: self.always_adapt || weight_decay != 0.0,
+            averaging: Averaging { betas: self.betas, eps: self.eps, step: self.steps() + 1 },
+        }
+    }
 }
 
 impl Optimizer for Lamb {
@@ -71,18 +88,35 @@ impl Optimizer for Lamb {
     }
 
     fn update(&self, mut update: Update<'_>) {
-        let Update { lr, weight_decay, grad_norm, unread_norm, .. } = update;
-        if let Some((norm, max)) = unread_norm.zip(self.max_grad_norm) {
-            update.grad *= (max / norm).clamp(None, 1.0).to_dtype(update.grad.dtype());
+        if let Some(clipping) = self.clipping(&update) {
+            update.grad *= clipping.to_dtype(update.grad.dtype());
         }
-        let excess = grad_norm.zip(self.max_grad_norm).map_or(1.0, |(norm, max)| norm / max);
-        let kernel = LambStep {
-            lr,
-            weight_decay,
-            grad_scale: if excess <= 1.0 { 1.0 } else { excess.recip() },
-            adapt: self.always_adapt || weight_decay != 0.0,
-            averaging: Averaging { betas: self.betas, eps: self.eps, step: self.steps() + 1 },
-        };
+        let kernel = self.kernel(&update);
         update.in_place(|target, grad| kernel.apply(target, grad));
+    }
+
+    fn takes_all_at_once(&self) -> bool {
+        true
+    }
+
+    fn update_all(&self, mut updates: Vec<Update<'_>>) {
+        let clipping = self.clipping(&updates[0]);
+        together(|| {
+            for update in &mut updates {
+                let (kernel, Update { param, buffers, grad, guard, .. }) =
+                    (self.kernel(update), update);
+                let guard = guard.expect("a step on a device has one");
+                kernel.direct(param, buffers, grad, guard, clipping.as_ref());
+            }
+        });
+        let (params, directions): (Vec<&Tensor>, Vec<&Tensor>) =
+            updates.iter().map(|update| (&**update.param, &update.grad)).unzip();
+        let ratios = trust_ratios(&params, &directions).unbind(0);
+        together(|| {
+            for (update, ratio) in updates.into_iter().zip(&ratios) {
+                let kernel = self.kernel(&update);
+                update.in_place(|target, direction| kernel.descend(target, &direction, ratio));
+            }
+        });
     }
 }

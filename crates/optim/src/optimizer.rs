@@ -51,6 +51,18 @@ pub trait Optimizer {
         false
     }
 
+    /// Whether a step on one device should go through [`update_all`](Self::update_all).
+    #[doc(hidden)]
+    fn takes_all_at_once(&self) -> bool {
+        false
+    }
+
+    /// Updates at least one parameter, with guarded kernels. All are on one device.
+    #[doc(hidden)]
+    fn update_all(&self, updates: Vec<Update<'_>>) {
+        updates.into_iter().for_each(|update| self.update(update));
+    }
+
     /// Updates each parameter of `model` that has a gradient and is not frozen, and clears the
     /// gradients of all of its parameters. `model` may be a part of what `grads` was made for.
     ///
@@ -133,6 +145,12 @@ pub trait Optimizer {
 
         let (lr, buffer_count) = (self.lr(), self.buffer_names().len());
         self.state_mut().is_stepping = true;
+        if let Some((&device, guard)) = guards.first_key_value()
+            && self.takes_all_at_once()
+            && work.iter().all(|(_, param, _)| param.device() == device)
+        {
+            update_at_once(self, std::mem::take(&mut work), guard, grad_norm, unread_norm.as_ref());
+        }
         together(|| {
             for (name, param, grad) in work {
                 let (lr_scale, weight_decay) = self.state().settings_of(param);
@@ -204,6 +222,40 @@ pub trait Optimizer {
     }
 }
 
+/// Lends an optimizer the state of all these parameters together.
+fn update_at_once<O: Optimizer + ?Sized>(
+    optimizer: &mut O,
+    work: Vec<(String, &mut Param, Tensor)>,
+    guard: &Tensor,
+    grad_norm: Option<f64>,
+    unread_norm: Option<&Tensor>,
+) {
+    let (lr, buffer_count) = (optimizer.lr(), optimizer.buffer_names().len());
+    let lend = |(name, param, grad): (String, _, _)| {
+        let param: &mut Param = param;
+        let memory = optimizer.state_mut().take_memory(&name, param, buffer_count);
+        ((name, memory), (param, grad))
+    };
+    let (mut memories, work): (Vec<_>, Vec<_>) = together(|| work.into_iter().map(lend).unzip());
+    let updates = memories.iter_mut().zip(work).map(|((name, memory), (param, grad))| {
+        let (lr_scale, weight_decay) = optimizer.state().settings_of(param);
+        Update {
+            name,
+            param,
+            grad,
+            buffers: &mut memory.buffers,
+            lr: lr * lr_scale,
+            weight_decay,
+            step: memory.steps,
+            grad_norm,
+            unread_norm,
+            guard: Some(guard),
+        }
+    });
+    optimizer.update_all(updates.collect());
+    optimizer.state_mut().memories.extend(memories);
+}
+
 /// One parameter's share of a step.
 #[derive(Debug)]
 #[non_exhaustive]
@@ -227,7 +279,7 @@ pub struct Update<'a> {
     /// What this crate's optimizers get in place of `grad_norm` on a device, so that they need not wait.
     pub(crate) unread_norm: Option<&'a Tensor>,
     /// On a device, whether all gradients of the step are finite. The host cannot know that yet.
-    guard: Option<&'a Tensor>,
+    pub(crate) guard: Option<&'a Tensor>,
 }
 
 impl Update<'_> {
@@ -261,6 +313,14 @@ impl<O: Optimizer + ?Sized> Optimizer for Box<O> {
 
     fn has_guarded_kernels(&self) -> bool {
         (**self).has_guarded_kernels()
+    }
+
+    fn takes_all_at_once(&self) -> bool {
+        (**self).takes_all_at_once()
+    }
+
+    fn update_all(&self, updates: Vec<Update<'_>>) {
+        (**self).update_all(updates);
     }
 
     fn lr(&self) -> f64 {

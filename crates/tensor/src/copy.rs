@@ -125,6 +125,10 @@ pub(crate) fn converted(x: &Tensor, dtype: DType) -> Tensor {
 #[track_caller]
 pub(crate) fn cat(parts: &[&Tensor], axis: usize, shape: &[usize], dtype: DType) -> Tensor {
     let mut out = Tensor::stale_on(parts[0].device(), dtype, shape);
+    if shape[..axis].iter().all(|&size| size == 1) && out.backend().copy_end_to_end(&mut out, parts)
+    {
+        return out;
+    }
     let whole = out.layout.clone();
     let mut start = 0;
     for part in parts {

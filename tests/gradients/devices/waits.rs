@@ -168,3 +168,32 @@ fn labels_on_the_device_cost_a_wait_only_if_their_count_is_weighed() {
         );
     }
 }
+
+#[test]
+fn a_jacobian_keeps_its_factors() {
+    super::factors::check_jacobians(Device::Simulated(27));
+}
+
+#[test]
+fn no_launch_is_for_one_sample() {
+    super::factors::check_samples(Device::Simulated(28));
+}
+
+#[test]
+fn a_step_after_a_wait_takes_no_more_launches() {
+    let device = Device::Simulated(29);
+    let ((mut net, mut grads), mut sgd) = (on(device, Linear::new(3, 4)), Sgd::new(0.1));
+    let x = Tensor::ones([2, 3]).to(device);
+    let [unread, read] = [false, true].map(|reads| {
+        let mut used = Counts::default();
+        for _ in 0..2 {
+            let before = device.counts();
+            let outcome = forward!(net.forward(&x).sum(..)).backward(&mut grads);
+            sgd.step(&mut net, &mut grads);
+            used = device.counts() - before;
+            assert!(!reads || outcome.loss().is_finite());
+        }
+        used.launches
+    });
+    assert_eq!(read, unread);
+}

@@ -9,7 +9,7 @@ use super::fused::{FusedOp, record_fused};
 use super::kernels::Kernels;
 use super::matmul::Factors;
 use super::*;
-use crate::runtime::factored::{Form, Product};
+use crate::runtime::factored::{BySample, Form, Product};
 
 /// A pooling treats each channel of each image alone.
 const POOLED: SampleRule<'static> = SampleRule::Axis(&|_, axis| (axis < 2).then_some(axis));
@@ -20,6 +20,14 @@ struct Convolved(Geometry, Spare);
 impl Product for Convolved {
     fn add_to(&self, total: &mut Option<Tensor>, grad: &Tensor, input: &Tensor, scale: f64) {
         self.0.add_weight_gradient(total, [grad, input], scale, self.1);
+    }
+
+    fn by_sample(&self, grad: &Tensor, input: &Tensor) -> BySample {
+        BySample::Outers(self.0.outers_by_sample([grad, input]), self.1)
+    }
+
+    fn scratch_size(&self, grad: &Tensor) -> usize {
+        grad.numel() + self.0.patch_elements(grad.size(0))
     }
 }
 

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use gradwright_macros::graph;
-use gradwright_tensor::internal::{Slices, add_slices};
+use gradwright_tensor::internal::{Slices, add_slices, slices_by_sample};
 use gradwright_tensor::{Axis, Device, with_device};
 
 use super::kernels::Kernels;
 use super::*;
-use crate::runtime::factored::{Form, Product};
+use crate::runtime::factored::{BySample, Form, Product};
 use crate::runtime::inputs::{Input, Inputs};
 
 /// The gradient of a lookup: each slice of the output's gradient is added where it was read.
@@ -46,9 +46,22 @@ impl Product for Scatter {
             .add_to(&mut rows, grad, &places, 1.0);
         rows
     }
+
+    fn by_sample(&self, grad: &Tensor, index: &Tensor) -> BySample {
+        self.tables(grad, index, false)
+    }
+
+    fn compact_by_sample(&self, grad: &Tensor, index: &Tensor) -> BySample {
+        self.tables(grad, index, true)
+    }
 }
 
 impl Scatter {
+    fn tables(&self, grad: &Tensor, index: &Tensor, may_renumber: bool) -> BySample {
+        let at = Slices { axis: self.axis, index, skipped: self.skipped };
+        BySample::Whole(slices_by_sample(&self.shape, at, grad, may_renumber))
+    }
+
     fn with_length(&self, length: usize) -> Dims {
         let mut shape = self.shape.clone();
         shape[self.axis] = length;

@@ -1,6 +1,7 @@
 //! A gradient that has not been multiplied out yet, so that the sink decides what to compute.
 
 use std::borrow::Cow;
+use std::ops::Range;
 use std::sync::Arc;
 
 use gradwright_tensor::Tensor;
@@ -17,6 +18,28 @@ pub(crate) trait Product: Send + Sync {
     fn compact(&self, _grad: &Tensor, _input: &Tensor) -> Option<Tensor> {
         None
     }
+
+    /// For all samples at once. The factors have a new axis 0, with one entry for each.
+    fn by_sample(&self, grad: &Tensor, input: &Tensor) -> BySample;
+
+    /// [`Self::by_sample`], or something smaller in which each sample has the same norm.
+    fn compact_by_sample(&self, grad: &Tensor, input: &Tensor) -> BySample {
+        self.by_sample(grad, input)
+    }
+
+    /// How many elements those two need beside their results, for all of this gradient.
+    fn scratch_size(&self, grad: &Tensor) -> usize {
+        grad.numel()
+    }
+}
+
+/// Each sample's gradient, with the samples along axis 0.
+pub(crate) enum BySample {
+    /// Each has the gradient's elements in row-major order.
+    Whole(Tensor),
+    /// Factors of shape `[samples, blocks, rows, columns]`. Each block is `leftᵀ · right`, and the
+    /// blocks end to end are the gradient.
+    Outers([Tensor; 2], Spare),
 }
 
 #[derive(Clone)]
@@ -125,9 +148,14 @@ impl Factored {
 
     /// The share of one of the `count` samples along `axis`.
     pub(crate) fn sample(&self, axis: usize, count: usize, sample: usize) -> Self {
+        self.samples(axis, count, sample..sample + 1)
+    }
+
+    /// The same for several neighbours.
+    pub(crate) fn samples(&self, axis: usize, count: usize, samples: Range<usize>) -> Self {
         let cut = |factor: &mut Tensor| {
             let rows = factor.shape()[axis] / count;
-            *factor = factor.narrow(axis, sample * rows, rows);
+            *factor = factor.narrow(axis, samples.start * rows, samples.len() * rows);
         };
         let mut share = self.clone();
         cut(&mut share.grad);

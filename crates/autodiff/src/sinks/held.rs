@@ -6,10 +6,11 @@
 use std::ops::Range;
 use std::sync::OnceLock;
 
-use gradwright_tensor::Tensor;
 use gradwright_tensor::internal::{
-    Measure, Spare, add_outer, gram_of_outers, is_same_view, weighted_sum, wide,
+    Measure, ReadGram, Readings, Spare, UnreadGram, add_outer, gram_of_outers, is_same_view,
+    weighted_sum, wide,
 };
+use gradwright_tensor::{Device, Tensor};
 
 use super::as_gradient;
 use crate::runtime::factored::{Factored, Form};
@@ -30,12 +31,15 @@ pub(super) enum Held {
 pub(super) struct Outer {
     factors: [Tensor; 2],
     scale: f64,
+    spare: Spare,
     product: OnceLock<Tensor>,
+    /// The squared norm of each factor on a device, once a Gramian has come from them.
+    squares: [OnceLock<f64>; 2],
 }
 
-fn product(left: &Tensor, right: &Tensor, scale: f64) -> Tensor {
+fn product(factors: [&Tensor; 2], scale: f64, spare: Spare) -> Tensor {
     let mut total = None;
-    add_outer(&mut total, [left, right], scale, Spare::Neither);
+    add_outer(&mut total, factors, scale, spare);
     as_gradient(total.expect("just added"))
 }
 
@@ -44,9 +48,9 @@ impl Held {
     pub fn deferring(grad: Factored, scale: f64) -> Self {
         let is_thin = grad.factor_size() <= grad.shape.iter().product();
         match grad.form {
-            Form::Outer { input, spare: Spare::Neither } if is_thin => {
-                let (factors, product) = ([grad.grad, input], OnceLock::new());
-                Self::Deferred(Box::new(Outer { factors, scale, product }))
+            Form::Outer { input, spare } if is_thin => {
+                let (factors, (product, squares)) = ([grad.grad, input], Default::default());
+                Self::Deferred(Box::new(Outer { factors, scale, spare, product, squares }))
             }
             _ => Self::sum(None, grad, scale),
         }
@@ -64,8 +68,8 @@ impl Held {
         match self {
             Self::Whole(grad) => grad,
             Self::Deferred(outer) => {
-                let Outer { factors: [left, right], scale, .. } = &**outer;
-                outer.product.get_or_init(|| product(left, right, *scale))
+                let Outer { ref factors, scale, spare, .. } = **outer;
+                outer.product.get_or_init(|| product(factors.each_ref(), scale, spare))
             }
         }
     }
@@ -106,32 +110,75 @@ impl<'a> Family<'a> {
         let common = (0..2).find(|&side| {
             outers.iter().all(|outer| is_same_view(&outer.factors[side], &outers[0].factors[side]))
         })?;
-        Some(Self { outers, common })
+        let are_alike = outers.iter().all(|outer| outer.spare == outers[0].spare);
+        are_alike.then_some(Self { outers, common })
+    }
+
+    fn common_factor(&self) -> &'a Tensor {
+        &self.outers[0].factors[self.common]
+    }
+
+    fn is_on_host(&self) -> bool {
+        self.common_factor().device() == Device::Cpu
     }
 
     fn own_factors(&self) -> impl Iterator<Item = &'a Tensor> {
         self.outers.iter().map(|outer| &outer.factors[1 - self.common])
     }
 
-    /// The inner product of each pair, unless the factors would give it less exactly.
+    /// The inner product of each pair on the host, unless the factors would give it less exactly.
     pub fn gram(&self) -> Option<Vec<f64>> {
         let own: Vec<&Tensor> = self.own_factors().collect();
-        let mut products = gram_of_outers(&own, &self.outers[0].factors[self.common])?;
-        for (at, product) in products.iter_mut().enumerate() {
-            *product *= self.outers[at / own.len()].scale * self.outers[at % own.len()].scale;
-        }
-        Some(products)
+        let products = self.is_on_host().then(|| gram_of_outers(&own, self.common_factor()))??;
+        Some(self.scaled(products))
     }
 
-    /// The sum with one weight for each, unless the factors would give it less exactly.
+    /// Starts the same on a device.
+    pub fn start_gram(&self, readings: &mut Readings) -> Option<UnreadGram> {
+        let own: Vec<&Tensor> = self.own_factors().collect();
+        let can_start = !self.is_on_host() && own[0].numel() * self.common_factor().numel() > 0;
+        can_start.then(|| UnreadGram::start(readings, &own, self.common_factor()))
+    }
+
+    /// The products that it has turned out to have.
+    pub fn finish_gram(&self, read: ReadGram) -> Vec<f64> {
+        for (outer, own_square) in self.outers.iter().zip(read.own_squares) {
+            outer.squares[1 - self.common].get_or_init(|| own_square);
+            outer.squares[self.common].get_or_init(|| read.common_square);
+        }
+        self.scaled(read.products)
+    }
+
+    fn scaled(&self, mut products: Vec<f64>) -> Vec<f64> {
+        let count = self.outers.len();
+        for (at, product) in products.iter_mut().enumerate() {
+            *product *= self.outers[at / count].scale * self.outers[at % count].scale;
+        }
+        products
+    }
+
+    /// The sum with one weight for each, unless the factors would give it less exactly, or it would
+    /// take a wait to tell.
     pub fn weighted_sum(&self, weights: impl Iterator<Item = f64>) -> Option<Tensor> {
         let weights = weights.zip(&self.outers).map(|(weight, outer)| weight * outer.scale);
-        let sum = weighted_sum(&self.own_factors().zip(weights).collect::<Vec<_>>());
+        let terms: Vec<(&Tensor, f64)> = self.own_factors().zip(weights).collect();
+        let known = if self.is_on_host() { None } else { Some(self.known_squares(&terms)?) };
+        let sum = weighted_sum(&terms);
         // Beside a bf16 factor the sum would be rounded, and so differ from that of the rows.
-        let (common, mut factors) = (wide(&self.outers[0].factors[self.common]), [&sum; 2]);
+        let (common, mut factors) = (wide(self.common_factor()), [&sum; 2]);
         factors[self.common] = &common;
-        let is_safe = SAFE_SUM.contains(&Measure::Squares.of(&sum))
-            && Measure::Squares.of(factors[self.common]) < LARGEST_COMMON;
-        is_safe.then(|| product(factors[0], factors[1], 1.0))
+        let [of_sum, of_common] =
+            known.unwrap_or_else(|| [&sum, &*common].map(|x| Measure::Squares.of(x)));
+        let is_safe = SAFE_SUM.contains(&of_sum) && of_common < LARGEST_COMMON;
+        is_safe.then(|| product(factors, 1.0, self.outers[0].spare))
+    }
+
+    /// The squared norms of the sum of `terms` if none of them cancel, and of the common factor.
+    fn known_squares(&self, terms: &[(&Tensor, f64)]) -> Option<[f64; 2]> {
+        let norms = self.outers.iter().zip(terms).map(|(outer, (_, weight))| {
+            Some(weight.abs() * outer.squares[1 - self.common].get()?.sqrt())
+        });
+        let of_sum = norms.sum::<Option<f64>>()?.powi(2);
+        Some([of_sum, *self.outers[0].squares[self.common].get()?])
     }
 }

@@ -1,8 +1,8 @@
 //! The sink that keeps each loss's gradient apart.
 
-use gradwright_tensor::internal::{Measure, Readings};
 use gradwright_tensor::{DType, Device, Tensor, cat, with_device};
 
+use super::grams::grams_and_squares;
 use super::held::{Family, Held};
 use super::{Sink, as_gradient};
 use crate::model::index::ParamIndex;
@@ -170,28 +170,23 @@ impl Jacobian {
         self.gramian_over(&shared.collect::<Vec<_>>(), &[]).0
     }
 
-    /// The Gramian over `slots`, and whether all gradients in `others` are finite, with one wait.
+    /// The Gramian over `slots`, and whether all gradients in `others` are finite. A device is
+    /// waited for once, and again if factors have turned out too inexact.
     #[doc(hidden)]
     pub fn gramian_over(&self, slots: &[usize], others: &[usize]) -> (Tensor, bool) {
         self.rows.iter().for_each(|row| row.expect_whole("Jacobian"));
-        let (size, mut readings, mut places) = (self.loss_count(), Readings::default(), Vec::new());
-        for &slot in slots {
-            let (losses, grads): (Vec<usize>, Vec<&Held>) = self.held(slot).unzip();
-            match Family::of(&grads).and_then(|family| family.gram()) {
-                Some(products) => readings.extend(products),
-                None => {
-                    readings.push_gram(&grads.iter().map(|grad| grad.tensor()).collect::<Vec<_>>())
-                }
-            }
-            places.extend(losses.iter().flat_map(|a| losses.iter().map(move |b| a * size + b)));
+        let (losses, grads): (Vec<Vec<usize>>, Vec<Vec<&Held>>) =
+            slots.iter().map(|&slot| self.held(slot).unzip()).unzip();
+        let others = others.iter().flat_map(|&slot| self.held(slot)).map(|(_, grad)| grad.tensor());
+        let (products, squares) = grams_and_squares(&grads, &others.collect::<Vec<_>>());
+        let size = self.loss_count();
+        let mut total = vec![0.0; size * size];
+        for (losses, products) in losses.iter().zip(products) {
+            let places = losses.iter().flat_map(|a| losses.iter().map(move |b| a * size + b));
+            places.zip(products).for_each(|(place, product)| total[place] += product);
         }
-        for (_, grad) in others.iter().flat_map(|&slot| self.held(slot)) {
-            readings.push_measure(Measure::Squares, grad.tensor());
-        }
-        let (mut read, mut total) = (readings.read().into_iter(), vec![0.0; size * size]);
-        places.into_iter().zip(&mut read).for_each(|(place, product)| total[place] += product);
         let gramian = with_device(Device::Cpu, || Tensor::from_vec(total, [size, size]));
-        (as_gradient(gramian), read.all(f64::is_finite))
+        (as_gradient(gramian), squares.into_iter().all(f64::is_finite))
     }
 
     /// A slot's gradients, each times its loss's weight and summed, if their factors can give that.

@@ -1,6 +1,8 @@
 //! Where gradients go. One generated backward serves every sink.
 
+mod at_once;
 pub(crate) mod grads;
+mod grams;
 mod held;
 pub(crate) mod jacobian;
 pub(crate) mod per_sample;

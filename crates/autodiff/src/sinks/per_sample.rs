@@ -126,6 +126,10 @@ impl Collect for PerSample {
     fn end(&mut self) {
         let count = self.gathered.samples;
         for (slot, shares) in self.gathered.shares.drain(..).enumerate() {
+            if let Some(at_once) = shares.at_once(count) {
+                self.grads[slot] = Some(as_gradient(at_once.stacked()));
+                continue;
+            }
             let each: Vec<_> = (0..count).map(|sample| shares.sample(sample, count)).collect();
             let shape = [&[1], self.index.shape(slot)].concat();
             let stack = |like: &Tensor| {

@@ -1,18 +1,14 @@
 //! One parameter's gradient, kept in factors from which any sample's share can be had.
 
-use gradwright_tensor::internal::{
-    Dims, Measure, Readings, Spare, add_scaled, sum_to, times_matrices, times_slopes,
-};
+use gradwright_tensor::internal::{Measure, Readings, Spare, add_scaled};
 use gradwright_tensor::{DType, Device, Tensor};
 
+use super::at_once::{AtOnce, is_thin};
 use crate::recording::samples::weigh_samples;
 use crate::runtime::factored::{Factored, Form};
 
 /// Below this share of its terms' size, a squared norm from the factors is not trusted.
 const CANCELLATION_LIMIT: f64 = 1e-8;
-
-/// The share of that size which rounding in `f32` can give the square, whatever its true value.
-const ROUNDING_FLOOR: f64 = 1e-12;
 
 /// Everything that one sweep gave one parameter.
 #[derive(Clone, Default)]
@@ -46,10 +42,18 @@ impl Shares {
         total
     }
 
+    /// A way to treat all `count` samples in the same launches, for factors on a device.
+    pub fn at_once(&self, count: usize) -> Option<AtOnce<'_>> {
+        AtOnce::of(&self.batches, count).filter(|_| self.samples.is_empty())
+    }
+
     /// Adds each of the `count` samples' squared norms to `squares`. With `will_sum`, gradients that
     /// had to be multiplied out are kept for [`Self::into_weighted_sum`], if they are not much larger
     /// than their factors.
     pub fn push_squared_norms(&mut self, squares: &mut Readings, count: usize, will_sum: bool) {
+        if let Some(at_once) = self.at_once(count) {
+            return at_once.push_squared_norms(squares);
+        }
         if let ([(batch, axis)], [], 1..) = (&self.batches[..], &self.samples[..], count)
             && push_from_factors(squares, batch, *axis, count)
         {
@@ -96,14 +100,14 @@ pub(super) fn push_rows(squares: &mut Readings, stacked: &Tensor) {
         Device::Cpu => {
             stacked.unbind(0).iter().for_each(|row| squares.push_measure(Measure::Squares, row))
         }
-        _ => squares.push(&stacked.unsqueeze(1).flatten(1).to_dtype(DType::F64).pow(2).sum(1)),
+        _ => squares.push(&Measure::Squares.of_each(stacked, 1)),
     }
 }
 
-/// Adds each sample's squared norm without a product for each, if there is a way.
+/// Adds each sample's squared norm without a product for each, if there is a way on the host.
 fn push_from_factors(squares: &mut Readings, batch: &Factored, axis: usize, count: usize) -> bool {
-    let is_on_host = batch.grad.device() == Device::Cpu;
     match &batch.form {
+        _ if batch.grad.device() != Device::Cpu => return false,
         Form::Product { .. } => {
             for sample in 0..count {
                 let Factored { grad, form: Form::Product { input, product }, .. } =
@@ -116,41 +120,18 @@ fn push_from_factors(squares: &mut Readings, batch: &Factored, axis: usize, coun
                 squares.push_measure(Measure::Squares, &compact);
             }
         }
-        Form::Outer { input, spare: Spare::Neither } if is_on_host => {
+        Form::Outer { input, spare: Spare::Neither } => {
             let Some(found) = outer_squares([&batch.grad, input], axis, count) else {
                 return false;
             };
             squares.extend(found);
         }
-        _ if is_on_host => return false,
-        Form::Outer { input, spare } => {
-            push_outers(squares, [&batch.grad, input], *spare, axis, count)
-        }
-        Form::Broadcast | Form::Whole => {
-            let ones = std::iter::repeat_n(1, batch.grad.rank() - batch.shape.len());
-            let shape: Dims =
-                [count].into_iter().chain(ones).chain(batch.shape.iter().copied()).collect();
-            push_rows(squares, &sum_to(&by_sample(&batch.grad, axis, count), &shape));
-        }
+        _ => return false,
     }
     true
 }
 
-/// `x` with a new axis 0 for the `count` samples that lay along `axis`.
-fn by_sample(x: &Tensor, axis: usize, count: usize) -> Tensor {
-    let mut shape = Dims::from_slice(x.shape());
-    shape[axis] /= count;
-    shape.insert(axis, count);
-    let order = [axis].into_iter().chain((0..shape.len()).filter(|&other| other != axis));
-    x.unmarked().reshape(shape).permute(order.collect::<Vec<_>>())
-}
-
-/// Whether `‖δᵀx‖² = Σ (δδᵀ ⊙ xxᵀ)` is cheaper than forming `δᵀx`.
-fn is_thin(rows: usize, [outputs, inputs]: [usize; 2]) -> bool {
-    rows == 1 || rows * (inputs + outputs) < inputs * outputs
-}
-
-/// That sum for each sample, on the host, where it is cheaper and can be trusted.
+/// `Σ (δδᵀ ⊙ xxᵀ)` for each sample, where it is cheaper and can be trusted.
 fn outer_squares(
     factors @ [grad, input]: [&Tensor; 2],
     axis: usize,
@@ -178,29 +159,4 @@ fn outer_squares(
         Some(products[1]).filter(|square| square.is_finite() && *square >= floor)
     };
     is_thin(rows, widths).then(|| (0..count).map(square_of).collect())?
-}
-
-/// The same for all samples at once on a device, which cannot look before it chooses. Where rows
-/// nearly cancel it gives the floor, which is too large and so still bounds the sample.
-fn push_outers(
-    squares: &mut Readings,
-    factors: [&Tensor; 2],
-    spare: Spare,
-    axis: usize,
-    count: usize,
-) {
-    let widths = factors.map(|x| x.size(-1));
-    let rows = factors[0].shape()[..factors[0].rank() - 1].iter().product::<usize>() / count;
-    let [left, right] =
-        factors.map(|x| by_sample(x, axis, count).reshape([count, rows, x.size(-1)]));
-    if !is_thin(rows, widths) {
-        return push_rows(squares, &times_matrices([&left.transpose(1, 2), &right], spare));
-    }
-    let [grad, other] =
-        if spare == Spare::Right { [right, left] } else { [left, right] }.map(|x| {
-            let x = x.to_dtype(DType::F64);
-            x.matmul(&x.transpose(1, 2))
-        });
-    let terms = times_slopes(&grad, &other);
-    squares.push(&terms.sum([1, 2]).maximum(terms.abs().sum([1, 2]) * ROUNDING_FLOOR));
 }

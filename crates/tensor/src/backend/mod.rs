@@ -161,6 +161,12 @@ pub(crate) trait Backend: Send + Sync + RefUnwindSafe {
         by_primitives::copy(target, source);
     }
 
+    /// Overwrites the unshared, row-major `target` with the elements of one part after another, if
+    /// there is a better way than a copy for each.
+    fn copy_end_to_end(&self, _target: &mut Tensor, _parts: &[&Tensor]) -> bool {
+        false
+    }
+
     #[track_caller]
     fn compare(&self, test: Comparison, shape: &[usize], a: &Tensor, b: &Tensor) -> Tensor {
         by_primitives::compare(self.device(), test, shape, [a, b])

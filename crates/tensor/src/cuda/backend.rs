@@ -127,6 +127,10 @@ impl Backend for Cuda {
         }
     }
 
+    fn copy_end_to_end(&self, target: &mut Tensor, parts: &[&Tensor]) -> bool {
+        self.join_many(target, parts)
+    }
+
     fn scan(&self, x: &Tensor, axis: usize) -> Tensor {
         self.running_sum(x, axis)
     }

@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::Cuda;
 use super::formula::Signature;
-use super::kernel::{Launch, Source, THREADS};
+use super::kernel::{Launch, Source, THREADS, type_name};
 use super::memory::address_of;
 use crate::kernels::Measure;
 use crate::storage::Storage;
@@ -17,6 +17,8 @@ use crate::{DType, Tensor};
 const MOST_WORDS: usize = 4096 / 8;
 /// The items of a formula that one block takes.
 const MAP_CHUNK: usize = 4 * THREADS;
+/// The elements that one block copies.
+const JOIN_CHUNK: usize = 16 * THREADS;
 /// The elements that one block measures.
 const MEASURE_CHUNK: usize = 64 * THREADS;
 
@@ -125,6 +127,35 @@ impl Cuda {
                 self.start_now(launch, [blocks, 1]);
             }
         }
+    }
+
+    /// Copies the parts end to end, unless they are strided or need more than widening.
+    #[track_caller]
+    pub(super) fn join_many(&self, target: &mut Tensor, parts: &[&Tensor]) -> bool {
+        const ROOM: usize = MOST_WORDS / 4;
+        let (from, to) = (parts[0].dtype(), target.dtype());
+        let is_plain = |x: &&Tensor| x.dtype() == from && x.layout.is_row_major();
+        if !(parts.iter().all(is_plain) && (from == to || from.is_float() && to == DType::F64)) {
+            return false;
+        }
+        let mut place = address_of(target);
+        let entry = |x: &&Tensor| {
+            let (words, written) = ([address_of(x), place], (x.numel() * to.bytes()) as u64);
+            place += written;
+            let bytes = x.distinct_bytes() + written;
+            Entry { count: x.numel(), words: SmallVec::from_slice(&words), bytes }
+        };
+        let entries: Vec<Entry> = parts.iter().filter(|x| x.numel() > 0).map(entry).collect();
+        for entries in entries.chunks(ROOM) {
+            let launch = Launch::new(source!("join_many"))
+                .over(from)
+                .define_text("OUT", type_name(to))
+                .define("WIDENS", from != to)
+                .define("CHUNK", JOIN_CHUNK);
+            let (launch, blocks) = with_entries(launch, entries, ROOM, JOIN_CHUNK);
+            self.start(launch, [blocks, 1]);
+        }
+        true
     }
 
     /// The measure of each of these dense tensors, which have one dtype.

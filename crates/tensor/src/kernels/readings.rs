@@ -34,10 +34,15 @@ impl Measure {
 
     /// The same as an `f64` of rank 0 beside `x`, which has elements.
     pub(crate) fn on_device(self, x: &Tensor) -> Tensor {
+        self.of_each(x, 0)
+    }
+
+    /// The same for each position on the first `kept` axes of `x`, in their shape.
+    pub fn of_each(self, x: &Tensor, kept: usize) -> Tensor {
         let how = if self == Self::Largest { Fold::Max } else { Fold::Sum };
-        let axes: Dims = (0..x.rank()).collect();
+        let axes: Dims = (kept..x.rank()).collect();
         let term = |x: crate::expr::Symbol| if self == Self::Squares { x * x } else { x.abs() };
-        fold(how, x, &axes, [DType::F64; 2], term).reshaped(&[])
+        fold(how, x, &axes, [DType::F64; 2], term).reshaped(&x.shape()[..kept])
     }
 }
 
@@ -50,6 +55,11 @@ pub struct Readings {
 }
 
 impl Readings {
+    /// Where the next number will be.
+    pub fn position(&self) -> usize {
+        self.values.len()
+    }
+
     /// Adds numbers that are known.
     pub fn extend(&mut self, values: impl IntoIterator<Item = f64>) {
         self.values.extend(values);
@@ -70,6 +80,14 @@ impl Readings {
         match x.is_on_host() || x.numel() == 0 {
             true => self.values.push(measure.of(x)),
             false => self.push(&measure.on_device(x)),
+        }
+    }
+
+    /// Adds one measure of each tensor. A device takes many in one launch.
+    pub fn push_measures(&mut self, measure: Measure, all: &[&Tensor]) {
+        match on_one_device(measure, all) {
+            Some(measures) => self.push(&measures),
+            None => all.iter().for_each(|x| self.push_measure(measure, x)),
         }
     }
 
@@ -121,16 +139,6 @@ fn on_one_device(measure: Measure, all: &[&Tensor]) -> Option<Tensor> {
     let device = all.first()?.device();
     let are_there = device != Device::Cpu && all.iter().all(|x| x.device() == device);
     are_there.then(|| device.backend().measures(measure, all))
-}
-
-/// The inner products of the matrices `own[k]ᵀ · common` without forming them. `None` if that would
-/// be less exact, or would take a wait to tell. The leading axes count as rows.
-pub fn gram_of_outers(own: &[&Tensor], common: &Tensor) -> Option<Vec<f64>> {
-    if !common.is_on_host() {
-        return None;
-    }
-    let own: Vec<_> = own.iter().map(|x| wide(x)).collect();
-    cpu::gram::gram_of_outers(&own.iter().map(|x| &**x).collect::<Vec<_>>(), &wide(common))
 }
 
 /// The L2 norm of all these tensors as an `f64` of rank 0, if they are all on one device.

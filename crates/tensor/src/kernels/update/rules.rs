@@ -70,7 +70,7 @@ pub struct Averaging {
 
 /// [`Averaging`] in one float type.
 #[derive(Clone, Copy)]
-struct Averages<T> {
+pub(super) struct Averages<T> {
     decays: [Decay<T>; 2],
     shares: [T; 2],
     unbias: [T; 2],
@@ -92,7 +92,7 @@ fn biases(betas: [f64; 2], step: usize) -> [f64; 2] {
 }
 
 impl<S: Scalar> Averages<S> {
-    fn new(dtype: DType, Averaging { betas, eps, step }: Averaging) -> Self {
+    pub(super) fn new(dtype: DType, Averaging { betas, eps, step }: Averaging) -> Self {
         let [bias1, bias2] = biases(betas, step);
         Self {
             decays: betas.map(|beta| Decay::new(dtype, beta, 1.0 - beta, step)),
@@ -103,12 +103,12 @@ impl<S: Scalar> Averages<S> {
         }
     }
 
-    fn are_faint(self) -> bool {
+    pub(super) fn are_faint(self) -> bool {
         self.decays.iter().any(|decay| decay.is_faint)
     }
 
     #[inline(always)]
-    fn advance<const MAY_BE_FAINT: bool>(self, m: S, v: S, g: S) -> [S; 2] {
+    pub(super) fn advance<const MAY_BE_FAINT: bool>(self, m: S, v: S, g: S) -> [S; 2] {
         let g = squarable(g);
         [
             self.decays[0].add::<MAY_BE_FAINT>(m, self.shares[0] * g),
@@ -118,7 +118,7 @@ impl<S: Scalar> Averages<S> {
 
     /// The bias-corrected step.
     #[inline(always)]
-    fn direction(self, m: S, v: S) -> S {
+    pub(super) fn direction(self, m: S, v: S) -> S {
         m * self.unbias[0] / (v.sqrt() * self.unbias[1] + self.eps).raised_to(self.least_root)
     }
 }
@@ -281,7 +281,7 @@ impl LambStep {
 }
 
 /// From the squared norms of a parameter and of its direction.
-fn trust_ratio<S: Scalar>(size: S, length: S) -> S {
+pub(super) fn trust_ratio<S: Scalar>(size: S, length: S) -> S {
     let has_ratio = size.above(S::ZERO) & size.is_finite() & length.above(S::ZERO);
     S::select(has_ratio, size.sqrt() / length.sqrt(), S::ONE)
 }

@@ -72,3 +72,25 @@ fn attention() {
         });
     }
 }
+
+#[test]
+fn images() {
+    Dense.same("far", [&halves(4 * 36), &values(1, &[6, 4, 3, 3])], |[x, w]| {
+        let (x, w) = (far_apart(x).reshape([3, 4, 6, 6]), w.to_dtype(DType::BF16));
+        let both = [Param::new(x), Param::new(w)];
+        let ([x, w], mut grads) = (&both, Grads::new(&both));
+        let pass = forward!([
+            x.conv2d(w, None, Convolution::new().padding(1)),
+            x.batch_norm(None, None, 1e-5).0,
+            x.group_norm(2, None, None, 1e-5),
+            x.max_pool2d(Pooling::new(2)),
+            x.avg_pool2d(Pooling::new(2)),
+        ]);
+        let seeds =
+            pass.losses().iter().map(|y| values(9, y.shape()).to_dtype(y.dtype()).to(y.device()));
+        let seeds: Vec<Tensor> = seeds.collect();
+        let mut all = pass.cotangents(seeds).backward(&mut grads).losses;
+        all.extend(both.iter().filter_map(|param| grads.of(param).cloned()));
+        all
+    });
+}

@@ -34,8 +34,8 @@ pub use gradcheck::{GradcheckError, gradcheck};
 pub use gradwright_macros::{Module, explain, forward, grad, graph, jvp, no_grad, vjp};
 pub use gradwright_tensor::{
     Align, Attention, Axes, Axis, Convolution, Counts, DType, Device, DeviceError, Element, INFER,
-    Interpolation, Keep, Operand, Pooling, Reduction, Shape, Sizes, Tensor, seed, set_threads,
-    threads, with_device, with_precision,
+    Interpolation, Keep, MemoryUse, Operand, Pooling, Reduction, Shape, Sizes, Tensor, seed,
+    set_threads, threads, with_device, with_precision,
 };
 pub use layer::{DynLayer, Layer};
 pub use model::buffer::Buffer;

@@ -28,6 +28,11 @@ def _time(result: Result | None) -> str:
     return _number(result, "ms_per_step", ".3f") + ("" if "card" in result else " on the CPU")
 
 
+def _memory(result: Result | None) -> str:
+    peak, held = (_number(result, key, ",.0f") for key in ("peak_mib", "held_mib"))
+    return peak and f"{peak} ({held})"
+
+
 def _speed_up(ours: Result | None, theirs: Result | None) -> str:
     """Only times from the same card are compared."""
     if isinstance(ours, dict) and isinstance(theirs, dict) and ours["card"] == theirs.get("card"):
@@ -40,7 +45,7 @@ def _row(name: str, precision: str, results: Results) -> list[str]:
     row = [name, precision, _time(ours)]
     for peer in peers:
         row += [_time(peer), _speed_up(ours, peer)]
-    row += [_number(result, "held_mib", ",.0f") for result in (ours, *peers)]
+    row += [_memory(result) for result in (ours, *peers)]
     return row + [_number(ours, count, ",.0f") for count in ("launches", "waits")]
 
 

@@ -22,5 +22,8 @@ class Card:
         torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
 
+    def peak_mib(self) -> float:
+        return round(torch.cuda.max_memory_allocated() / 2**20, 1)
+
     def held_mib(self) -> float:
         return round(torch.cuda.max_memory_reserved() / 2**20, 1)

@@ -2,8 +2,6 @@
 
 use gradwright::{Counts, DType, Device};
 
-use crate::Result;
-use crate::card::Card;
 use crate::run::Run;
 use crate::timing::Timing;
 use crate::workloads::Workload;
@@ -13,8 +11,8 @@ pub fn line(
     run: &Run<'_>,
     timing: &Timing,
     work: Counts,
-    card: Option<&Card>,
-) -> Result<String> {
+    card: Option<&str>,
+) -> String {
     let seconds = timing.median_seconds();
     let text = |value: &dyn ToString| serde_json::Value::from(value.to_string()).to_string();
     let mut fields = vec![
@@ -45,11 +43,15 @@ pub fn line(
         ];
         fields.extend(counts.map(|(name, count)| (name, count.to_string())));
     }
-    if let Some(card) = card {
-        fields
-            .extend([("card", text(&card.name)), ("held_mib", format!("{:.1}", card.held_mib()?))]);
+    if let Some((card, memory)) = card.zip(run.device.memory()) {
+        let mib = |bytes: usize| format!("{:.1}", bytes as f64 / f64::from(1 << 20));
+        fields.extend([
+            ("card", text(&card)),
+            ("peak_mib", mib(memory.peak_in_use)),
+            ("held_mib", mib(memory.peak_held)),
+        ]);
     }
     let fields: Vec<_> =
         fields.iter().map(|(name, value)| format!(r#""{name}": {value}"#)).collect();
-    Ok(format!("{{{}}}", fields.join(", ")))
+    format!("{{{}}}", fields.join(", "))
 }

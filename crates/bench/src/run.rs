@@ -110,6 +110,7 @@ impl Run<'_> {
         };
         let (warming, timed) = if self.small { (1, 2) } else { (2, 5) };
         step()?();
+        self.device.reset_peak_memory();
         let timing = if self.device == Device::Cpu {
             Timing::on_host(&mut step, seconds / 4.0, warming)?;
             Timing::on_host(&mut step, seconds, timed)?

@@ -36,7 +36,7 @@ mod tensor;
 
 pub use cpu::threads::{set_threads, threads};
 pub use definitions::Interpolation;
-pub use device::{Counts, Device, DeviceError, with_device};
+pub use device::{Counts, Device, DeviceError, MemoryUse, with_device};
 pub use dtype::{DType, Element};
 pub use ops::arithmetic::Operand;
 pub use ops::{attention::*, conv::*, join::*, norm::*};

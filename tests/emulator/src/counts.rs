@@ -13,6 +13,8 @@ pub struct Counts {
     pub allocations: usize,
     pub waits: usize,
     pub bytes_to_device: usize,
+    /// Those of them that need not wait for all earlier work on their device.
+    pub bytes_overlapped: usize,
     pub bytes_to_host: usize,
     pub bytes_within_devices: usize,
 }
@@ -65,6 +67,7 @@ impl fmt::Display for Counts {
             ("allocations", self.allocations),
             ("waits", self.waits),
             ("bytes_to_device", self.bytes_to_device),
+            ("bytes_overlapped", self.bytes_overlapped),
             ("bytes_to_host", self.bytes_to_host),
             ("bytes_within_devices", self.bytes_within_devices),
         ];

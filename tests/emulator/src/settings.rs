@@ -12,6 +12,8 @@ pub struct Settings {
     /// The compute capability: 90 is 9.0.
     pub capability: usize,
     pub counts: bool,
+    /// If not 0, only so many run of a grid that has [`HUGE_GRID`] blocks.
+    pub last_blocks: usize,
 }
 
 pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
@@ -20,7 +22,10 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     driver_version: number("DRIVER", 13000),
     capability: number("CAPABILITY", 90),
     counts: number("COUNTS", 0) != 0,
+    last_blocks: number("LAST_BLOCKS", 0),
 });
+
+pub const HUGE_GRID: u64 = 1 << 15;
 
 /// The shared memory that a block may use unless its kernel asks for more.
 pub const DEFAULT_SHARED: usize = 48 << 10;

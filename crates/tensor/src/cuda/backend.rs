@@ -1,7 +1,7 @@
 //! A card as a [`Backend`].
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use super::blas::Blas;
 use super::card::Card;
@@ -9,7 +9,7 @@ use super::compiler::Compiler;
 use super::kernel::{Kernels, Launch, blocks_for, source};
 use super::many::Waiting;
 use super::memory::{Allocator, address_of};
-use super::transfer::{Ring, download};
+use super::transfer::{Uploads, download};
 use crate::backend::{Backend, Fold, Gemm, Map, Spare, measures_by_folds};
 use crate::copy::{filled_on, stale_in_order};
 use crate::device::Ledger;
@@ -26,9 +26,9 @@ pub(crate) struct Cuda {
     pub(super) blas: Mutex<Blas>,
     pub(crate) ledger: Ledger,
     pub(super) waiting: Mutex<Waiting>,
-    allocator: &'static Allocator,
+    pub(crate) allocator: &'static Allocator,
     kernels: Kernels,
-    ring: Mutex<Ring>,
+    uploads: Mutex<Uploads>,
 }
 
 impl Cuda {
@@ -43,14 +43,15 @@ impl Cuda {
     fn open(number: usize) -> Result<&'static Self, String> {
         let (card, driver) = Card::open(number)?;
         let card = &*Box::leak(Box::new(card));
+        let allocator = &*Box::leak(Box::new(Allocator::new(card)));
         Ok(Box::leak(Box::new(Self {
             card,
             kernels: Kernels::new(card, Compiler::new(card.capability, driver)?),
             blas: Mutex::new(Blas::new(card)?),
             ledger: Ledger::default(),
             waiting: Mutex::default(),
-            allocator: Box::leak(Box::new(Allocator::new(card))),
-            ring: Mutex::new(Ring::new(card)?),
+            allocator,
+            uploads: Mutex::new(Uploads::new(card, allocator)?),
         })))
     }
 
@@ -90,11 +91,15 @@ impl Backend for Cuda {
     }
 
     fn upload(&self, x: &Tensor) -> Tensor {
-        let out = stale_in_order(self.device(), x.dtype(), x.shape(), &memory_order(&x.layout));
         let bytes: &[u8] =
             with_stored!(x.dtype(), T => bytemuck::cast_slice(&x.data::<T>()[..x.numel()]));
-        let mut ring = self.ring.lock().unwrap_or_else(PoisonError::into_inner);
-        self.card.expect(ring.upload(self.card, address_of(&out), bytes));
+        let mut uploads = self.uploads.lock().unwrap_or_else(PoisonError::into_inner);
+        let block = self.card.expect(uploads.send(bytes, self.ledger.counts().launches));
+        drop(uploads);
+        let mut out = x.view(x.layout.clone());
+        out.layout.offset = 0;
+        out.storage =
+            Arc::new(Storage::on_device(self.device().backend(), x.dtype(), Box::new(block)));
         self.ledger.upload(x.distinct_bytes());
         out
     }

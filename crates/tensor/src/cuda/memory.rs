@@ -1,13 +1,13 @@
 //! A card's memory. Freed blocks are kept by size, so a step after the first asks the driver for none.
 #![allow(unsafe_code)]
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use cudarc::driver::sys::{self, CUresult};
 
 use super::card::{Card, checked};
-use crate::Tensor;
+use crate::{MemoryUse, Tensor};
 
 /// With this variable set, each block has its exact size and is never used again, so that a checker
 /// of memory sees every tensor's bounds.
@@ -15,8 +15,10 @@ const NO_CACHE: &str = "GRADWRIGHT_CUDA_NO_CACHE";
 const SMALLEST_BLOCK: usize = 512;
 /// Idle blocks leave this much to the driver and cuBLAS, which load kernels at their first use.
 const HEADROOM: usize = 512 << 20;
+/// The most blocks of one size that are asked for so that an upload need not wait for an idle one.
+const MOST_SPARES: usize = 4;
 
-pub(super) struct Allocator {
+pub(crate) struct Allocator {
     card: &'static Card,
     caches: bool,
     blocks: Mutex<Blocks>,
@@ -24,15 +26,24 @@ pub(super) struct Allocator {
 
 #[derive(Default)]
 struct Blocks {
-    /// Addresses, by size.
-    free: BTreeMap<usize, Vec<u64>>,
-    bytes_in_use: usize,
+    /// By size.
+    free: BTreeMap<usize, Idle>,
+    /// The present one. Large uploads cut the card's work into epochs.
+    epoch: u64,
+    bytes: MemoryUse,
+}
+
+#[derive(Default)]
+struct Idle {
+    /// Each address with the epoch in which it was freed, oldest first.
+    blocks: VecDeque<(u64, u64)>,
+    spares: usize,
 }
 
 /// The memory of one tensor and its views.
-pub(super) struct Block {
+pub(crate) struct Block {
     owner: &'static Allocator,
-    address: u64,
+    pub address: u64,
     bytes: usize,
 }
 
@@ -44,7 +55,7 @@ pub(super) fn address_of(x: &Tensor) -> u64 {
 }
 
 impl Allocator {
-    pub fn new(card: &'static Card) -> Self {
+    pub(super) fn new(card: &'static Card) -> Self {
         Self { card, caches: std::env::var_os(NO_CACHE).is_none(), blocks: Mutex::default() }
     }
 
@@ -52,22 +63,65 @@ impl Allocator {
         self.blocks.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
+    pub fn usage(&self) -> MemoryUse {
+        self.blocks().bytes
+    }
+
+    pub fn reset_peaks(&self) {
+        let bytes = &mut self.blocks().bytes;
+        (bytes.peak_in_use, bytes.peak_held) = (bytes.in_use, bytes.held);
+    }
+
+    /// Ends an epoch, and gives the number of the next. All work on the blocks that were freed in
+    /// it has been queued.
+    pub fn next_epoch(&self) -> u64 {
+        let mut blocks = self.blocks();
+        blocks.epoch += 1;
+        blocks.epoch
+    }
+
+    /// For work on the card's own stream.
     #[track_caller]
     pub fn allocate(&'static self, needed: usize) -> Block {
-        // Eight sizes for each power of two, so at most an eighth is wasted.
-        let step = (1 << needed.max(1).ilog2() >> 3).max(SMALLEST_BLOCK);
-        let bytes = if self.caches {
-            needed.checked_next_multiple_of(step).unwrap_or(needed)
-        } else {
-            needed
+        let bytes = self.rounded(needed);
+        let cached = self.blocks().free.get_mut(&bytes).and_then(|idle| idle.blocks.pop_back());
+        self.block(cached.map(|(address, _)| address), bytes)
+    }
+
+    /// If it can be had, a block that is new or was freed before `epoch`. Also gives the epoch in
+    /// which the block was freed.
+    #[track_caller]
+    pub fn allocate_rested(&'static self, needed: usize, epoch: u64) -> (Block, Option<u64>) {
+        let bytes = self.rounded(needed);
+        let take = |idle: &mut Idle| {
+            if idle.blocks.front()?.1 >= epoch && idle.spares < MOST_SPARES {
+                idle.spares += 1;
+                return None;
+            }
+            idle.blocks.pop_front()
         };
-        let cached = self.blocks().free.get_mut(&bytes).and_then(Vec::pop);
+        let (address, freed) = self.blocks().free.get_mut(&bytes).and_then(take).unzip();
+        (self.block(address, bytes), freed)
+    }
+
+    /// Eight sizes for each power of two, so at most an eighth is wasted.
+    fn rounded(&self, needed: usize) -> usize {
+        let step = (1 << needed.max(1).ilog2() >> 3).max(SMALLEST_BLOCK);
+        needed.checked_next_multiple_of(step).filter(|_| self.caches).unwrap_or(needed)
+    }
+
+    #[track_caller]
+    fn block(&'static self, cached: Option<u64>, bytes: usize) -> Block {
         let address = match cached {
             _ if bytes == 0 => 0,
             Some(address) => address,
             None => self.ask_driver(bytes),
         };
-        self.blocks().bytes_in_use += bytes;
+        let all = &mut self.blocks().bytes;
+        all.in_use += bytes;
+        all.held += if cached.is_none() { bytes } else { 0 };
+        (all.peak_in_use, all.peak_held) =
+            (all.peak_in_use.max(all.in_use), all.peak_held.max(all.held));
         Block { owner: self, address, bytes }
     }
 
@@ -87,7 +141,7 @@ impl Allocator {
             status = ask();
         }
         if status == CUresult::CUDA_ERROR_OUT_OF_MEMORY {
-            let ([free, total], held) = (self.free_and_total(), self.blocks().bytes_in_use);
+            let ([free, total], held) = (self.free_and_total(), self.usage().in_use);
             let [bytes, held, free, total] =
                 [bytes, held, free, total].map(|bytes| bytes as f64 / f64::from(1 << 20));
             panic!(
@@ -113,9 +167,12 @@ impl Allocator {
     fn release(&self) {
         let free = std::mem::take(&mut self.blocks().free);
         self.card.wait();
-        for address in free.into_values().flatten() {
-            // SAFETY: no tensor holds the block, and the work that used it is done.
-            self.card.expect(checked(unsafe { sys::cuMemFree_v2(address) }));
+        for (bytes, idle) in free {
+            for (address, _) in idle.blocks {
+                // SAFETY: no tensor holds the block, and the work that used it is done.
+                self.card.expect(checked(unsafe { sys::cuMemFree_v2(address) }));
+                self.blocks().bytes.held -= bytes;
+            }
         }
     }
 }
@@ -123,9 +180,10 @@ impl Allocator {
 impl Drop for Block {
     fn drop(&mut self) {
         let mut blocks = self.owner.blocks();
-        blocks.bytes_in_use -= self.bytes;
+        blocks.bytes.in_use -= self.bytes;
         if self.bytes > 0 {
-            blocks.free.entry(self.bytes).or_default().push(self.address);
+            let freed = (self.address, blocks.epoch);
+            blocks.free.entry(self.bytes).or_default().blocks.push_back(freed);
         }
         drop(blocks);
         if !self.owner.caches && !std::thread::panicking() {

@@ -2,8 +2,9 @@
 //!
 //! # Invariants
 //! - Nothing is loaded before a program first names a card.
-//! - Each card has one stream. So memory that the host has freed may be given out again at once, and
-//!   an unshared tensor may be written in place, though the card has not caught up.
+//! - Each card computes on one stream. So memory that the host has freed may be given out again at
+//!   once, and an unshared tensor may be written in place, though the card has not caught up. Only
+//!   `transfer` knows of the stream for large uploads.
 //! - No kernel adds with atomics, and how a sum is cut depends only on sizes. So the same program
 //!   gives the same bits.
 

@@ -1,4 +1,4 @@
-//! Counting the work that a device is given.
+//! Counting the work that a device is given, and its memory.
 
 use std::ops::Sub;
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -34,6 +34,21 @@ impl Sub for Counts {
             waits: self.waits - earlier.waits,
         }
     }
+}
+
+/// The bytes of a card that this process has taken for tensors and for the scratch of ops. What the
+/// driver and NVIDIA's libraries take for themselves is not among them.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct MemoryUse {
+    /// Those that are in use, with each tensor rounded up to the size of its block.
+    pub in_use: usize,
+    /// The most that have been.
+    pub peak_in_use: usize,
+    /// Those in use, and those that are kept for the next tensors.
+    pub held: usize,
+    /// The most that have been.
+    pub peak_held: usize,
 }
 
 /// One device's counts, and whether it has been given work since the last wait.

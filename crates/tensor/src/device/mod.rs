@@ -10,8 +10,8 @@ use std::cell::Cell;
 use std::fmt;
 use std::str::FromStr;
 
-pub use self::counts::Counts;
 pub(crate) use self::counts::Ledger;
+pub use self::counts::{Counts, MemoryUse};
 use self::simulated::Simulated;
 use crate::backend::Backend;
 use crate::cpu::Cpu;
@@ -102,6 +102,23 @@ impl Device {
             }
             Self::Simulated(number) => Simulated::get(number).ledger.counts(),
         }
+    }
+
+    /// A card's memory, over all threads. It does not wait. `None` for another device, or for a card
+    /// that cannot be [opened](Self::open).
+    pub fn memory(self) -> Option<MemoryUse> {
+        Some(self.card()?.allocator.usage())
+    }
+
+    /// Lowers the peaks of [`memory`](Self::memory) to the present values.
+    pub fn reset_peak_memory(self) {
+        if let Some(card) = self.card() {
+            card.allocator.reset_peaks();
+        }
+    }
+
+    pub(crate) fn card(self) -> Option<&'static Cuda> {
+        if let Self::Cuda(number) = self { Cuda::get(number).ok() } else { None }
     }
 
     #[inline]

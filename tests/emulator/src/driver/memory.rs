@@ -88,6 +88,7 @@ export! {
         let host = host_range(from, size)?;
         let is_pinned = machine.pinned.holds(&host)?;
         machine.counts.bytes_to_device += size;
+        machine.counts.bytes_overlapped += if machine.runs_beside_others(stream)? { size } else { 0 };
         machine.queue(stream, Reach::AnyDevice, "a copy to the device", |machine, stamp, finished| match size {
             0 => Ok(()),
             _ if is_pinned => machine.global.write(to, &machine.pinned.upload(host, stamp, finished)?),

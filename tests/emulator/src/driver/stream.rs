@@ -62,6 +62,16 @@ impl Machine {
         Ok(own)
     }
 
+    /// Whether the next command in a stream may start before another stream of its device has ended.
+    pub fn runs_beside_others(&mut self, stream: usize) -> Result<bool> {
+        let (handle, device) = self.stream(stream)?;
+        let clock = self.next_in(handle)?.clone();
+        Ok(self
+            .streams
+            .iter()
+            .any(|other| other.device == device && !clock.covers_all(&other.clock)))
+    }
+
     /// Queues `work`, and runs it at once. Its failure is the device's, and so does not fail this call.
     pub fn queue(
         &mut self,

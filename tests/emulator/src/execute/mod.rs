@@ -12,7 +12,7 @@ use crate::decode::{Kernel, Op, Special, Tally, quote};
 use crate::error::{Result, refuse};
 use crate::lanes::{Lanes, Mask, ballot};
 use crate::memory::{Global, Shared};
-use crate::settings::{MAX_BLOCK, MAX_GRID, MAX_THREADS};
+use crate::settings::{HUGE_GRID, MAX_BLOCK, MAX_GRID, MAX_THREADS, SETTINGS};
 
 pub struct Launch {
     pub grid: [u32; 3],
@@ -85,7 +85,10 @@ impl Launch {
             })
             .collect();
         let mut spare = Vec::new();
-        for number in 0..self.grid.iter().map(|&size| u64::from(size)).product() {
+        let count: u64 = self.grid.iter().map(|&size| u64::from(size)).product();
+        let is_cut = SETTINGS.last_blocks > 0 && count >= HUGE_GRID;
+        let first = if is_cut { count.saturating_sub(SETTINGS.last_blocks as u64) } else { 0 };
+        for number in first..count {
             let id = coordinates(number, self.grid);
             self.run_block(&mut block, id, &thread_ids, &mut spare)
                 .map_err(|error| error.within(format_args!("block {id:?}")))?;

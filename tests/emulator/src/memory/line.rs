@@ -1,6 +1,7 @@
 //! 64 bytes of global memory, with their history. A `u64` here has one bit for each byte.
 
 use super::{Access, Clock, POISON, Stamp};
+use crate::settings::SETTINGS;
 
 pub const LINE: usize = 64;
 
@@ -72,7 +73,8 @@ impl Line {
     pub fn unwritten() -> Line {
         Line {
             data: [POISON; LINE],
-            initialised: 0,
+            // The blocks that are left out would have written it.
+            initialised: if SETTINGS.last_blocks > 0 { u64::MAX } else { 0 },
             last_write: Stamp::default(),
             last_reads: Default::default(),
             turn: 0,

@@ -2,10 +2,14 @@
 //! `cargo xtask emulate test --package gradwright-tests --features cuda --test cuda`.
 
 mod attention;
+mod convolution;
 mod costs;
 mod far;
 mod harness;
+mod huge;
 mod images;
 mod many;
+mod memory;
 mod primitives;
 mod rows;
+mod sinks;

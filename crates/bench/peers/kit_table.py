@@ -28,6 +28,11 @@ def _time(result: Result | None) -> str:
     return _number(result, "ms_per_step", ".3f") + ("" if "card" in result else " on the CPU")
 
 
+def _memory(result: Result | None) -> str:
+    peak, held = (_number(result, key, ",.0f") for key in ("peak_mib", "held_mib"))
+    return peak and f"{peak} ({held})"
+
+
 def _speed_up(ours: Result | None, theirs: Result | None) -> str:
     """Only times from the same card are compared."""
     if isinstance(ours, dict) and isinstance(theirs, dict) and ours["card"] == theirs.get("card"):
@@ -40,7 +45,7 @@ def _row(name: str, precision: str, results: Results) -> list[str]:
     row = [name, precision, _time(ours)]
     for peer in peers:
         row += [_time(peer), _speed_up(ours, peer)]
-    row += [_number(result, "held_mib", ",.0f") for result in (ours, *peers)]
+    row += [_memory(result) for result in (ours, *peers)]
     return row + [_number(ours, count, ",.0f") for count in ("launches", "waits")]
 
 
@@ -96,3 +101,20 @@ def table(torch: Torch | str, cases: Tally, precisions: dict[str, str], results:
     lines = [*_heading(torch, results), "", *_aligned([list(_HEADINGS), *rows]), ""]
     lines += [*_remarks(results), f"Reference cases: {counts}"]
     return "\n".join(lines + [f"  {message}" for message in messages])
+
+
+def has_failed(cudnn: Result) -> bool:
+    return isinstance(cudnn, str) or bool(cudnn.get("failures"))
+
+
+def cudnn_lines(cudnn: Result) -> str:
+    """Says what the comparison of cuDNN with our own kernels found."""
+    if isinstance(cudnn, str):
+        lines = [f"cuDNN was not checked: {cudnn}"]
+    elif "unused" in cudnn:
+        lines = [f"cuDNN is not used: {cudnn['unused']}"]
+    else:
+        share = f"took {cudnn['taken']} of {cudnn['results']} results"
+        lines = [f"cuDNN {cudnn['version']} {share}, and {len(cudnn['failures'])} failed"]
+        lines += [f"  {failure}" for failure in cudnn["failures"][:_MOST_MESSAGES]]
+    return "\n".join(lines + ["Our workloads ran without it."] * has_failed(cudnn))

@@ -3,16 +3,21 @@
 use std::collections::HashMap;
 use std::path::Path;
 
+use gradwright::__internal::tensor::{Sharing, measure_sharing};
 use gradwright::Counts;
 use gradwright::prelude::*;
 
 use crate::Result;
 use crate::timing::Timing;
 
+/// The first of them warm up.
+const SHARING_STEPS: usize = 5;
+
 /// What a run is for.
 pub enum Goal<'a> {
     Time { seconds: f64 },
     Replay(&'a Recording),
+    Sharing,
 }
 
 /// What a run gives, as its goal asks.
@@ -20,6 +25,7 @@ pub enum Measured {
     /// With the work that one step gives a device.
     Timing(Timing, Counts),
     Losses(Vec<f64>),
+    Sharing(Sharing),
 }
 
 /// What the targets of a workload are.
@@ -108,7 +114,7 @@ impl Run<'_> {
     pub fn edges(&self, nodes: usize, count: usize) -> Result<Tensor> {
         let ends = match self.goal {
             Goal::Replay(recording) => recording.get("edges")?,
-            Goal::Time { .. } => {
+            Goal::Time { .. } | Goal::Sharing => {
                 gradwright::seed(1);
                 Tensor::randint(nodes, [2, count])
             }
@@ -126,6 +132,16 @@ impl Run<'_> {
     ) -> Result<Measured> {
         let seconds = match self.goal {
             Goal::Time { seconds } => seconds,
+            Goal::Sharing => {
+                let mut steps = Vec::new();
+                for _ in 0..SHARING_STEPS {
+                    let mut outcome = Ok(0.0);
+                    steps.push(measure_sharing(|| outcome = step().map(|loss| loss())));
+                    outcome?;
+                }
+                let quickest = steps.into_iter().min_by_key(|sharing| sharing.total);
+                return Ok(Measured::Sharing(quickest.expect("there is a step")));
+            }
             Goal::Replay(recording) => {
                 let losses: Result<_> = recording.losses().iter().map(|_| Ok(step()?())).collect();
                 return losses.map(Measured::Losses);
@@ -133,6 +149,7 @@ impl Run<'_> {
         };
         let (warming, timed) = if self.small { (1, 2) } else { (2, 5) };
         step()?();
+        self.device.reset_peak_memory();
         let timing = if self.device == Device::Cpu {
             Timing::on_host(&mut step, seconds / 4.0, warming)?;
             Timing::on_host(&mut step, seconds, timed)?
@@ -140,10 +157,6 @@ impl Run<'_> {
             let warm_up = Timing::on_device(self.device, &mut step, seconds / 4.0, warming, 1)?;
             Timing::on_device(self.device, &mut step, seconds, timed, warm_up.span_length(seconds))?
         };
-        if self.device != Device::Cpu {
-            // The first step after a wait also sets up the device's checks again, so it is not counted.
-            let _read_loss = step()?;
-        }
         let before = self.device.counts();
         let read_loss = step()?;
         let work = self.device.counts() - before;

@@ -37,7 +37,7 @@ mod tensor;
 
 pub use cpu::threads::{set_threads, threads};
 pub use definitions::Interpolation;
-pub use device::{Counts, Device, DeviceError, with_device};
+pub use device::{Counts, Device, DeviceError, MemoryUse, with_device};
 pub use dtype::{DType, Element};
 pub use ops::arithmetic::Operand;
 pub use ops::{attention::*, conv::*, join::*, norm::*};
@@ -51,6 +51,7 @@ pub use tensor::Tensor;
 pub mod internal {
     pub use crate::backend::{Slices, Spare};
     pub use crate::cpu::threads::{Sharing, measure_sharing};
+    pub use crate::cuda::cudnn::{CudnnUse, cudnn_use, without_cudnn};
     pub use crate::definitions::elementwise::{Binary, Unary};
     pub use crate::device::faults::refuse_any;
     pub use crate::device::placed_on;

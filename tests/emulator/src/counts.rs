@@ -9,10 +9,13 @@ use crate::lanes::{Lanes, Mask, each_lane};
 pub struct Counts {
     pub kernels: BTreeMap<String, KernelCounts>,
     pub products: usize,
+    pub convolutions: usize,
     pub modules: usize,
     pub allocations: usize,
     pub waits: usize,
     pub bytes_to_device: usize,
+    /// Those of them that need not wait for all earlier work on their device.
+    pub bytes_overlapped: usize,
     pub bytes_to_host: usize,
     pub bytes_within_devices: usize,
 }
@@ -61,10 +64,12 @@ impl fmt::Display for Counts {
         let totals = [
             ("launches", self.kernels.values().map(|kernel| kernel.launches).sum()),
             ("products", self.products),
+            ("convolutions", self.convolutions),
             ("modules", self.modules),
             ("allocations", self.allocations),
             ("waits", self.waits),
             ("bytes_to_device", self.bytes_to_device),
+            ("bytes_overlapped", self.bytes_overlapped),
             ("bytes_to_host", self.bytes_to_host),
             ("bytes_within_devices", self.bytes_within_devices),
         ];

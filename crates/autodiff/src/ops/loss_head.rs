@@ -6,17 +6,17 @@
 use std::sync::Arc;
 
 use gradwright_macros::{grad, graph};
-use gradwright_tensor::Reduction;
 use gradwright_tensor::internal::{
     Chunk, Labels, LossHead, Spare, Wanted, add_outer, times_slopes, times_transposed, wide,
 };
+use gradwright_tensor::{Reduction, stack};
 
 use super::fused::FusedOp;
 use super::*;
 use crate::recording::means::Kind;
 use crate::recording::{self, Scope, WithoutMeans};
 use crate::runtime::cotangent::Cotangent;
-use crate::runtime::factored::{Factored, Form, Product};
+use crate::runtime::factored::{BySample, Factored, Form, Product};
 use crate::runtime::pullback::{Boxed, Pullback};
 use crate::runtime::sweep::Sweep;
 
@@ -61,6 +61,15 @@ impl Product for OfLayer {
             }
         }
         total.get_or_insert_with(|| wide(grad).new_zeros(&self.shape));
+    }
+
+    fn by_sample(&self, grad: &Tensor, rows: &Tensor) -> BySample {
+        let of_sample = |sample: usize| {
+            let ([grad, rows], mut total) = ([grad, rows].map(|x| x.select(0, sample)), None);
+            self.add_to(&mut total, &grad, &rows, 1.0);
+            total.expect("just added")
+        };
+        BySample::Whole(stack(&(0..grad.size(0)).map(of_sample).collect::<Vec<_>>(), 0))
     }
 }
 

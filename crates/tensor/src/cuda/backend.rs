@@ -1,15 +1,16 @@
 //! A card as a [`Backend`].
 
 use std::collections::BTreeMap;
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::blas::Blas;
 use super::card::Card;
 use super::compiler::Compiler;
+use super::cudnn::Cudnn;
 use super::kernel::{Kernels, Launch, blocks_for, source};
 use super::many::Waiting;
 use super::memory::{Allocator, address_of};
-use super::transfer::{Ring, download};
+use super::transfer::{Uploads, download};
 use crate::backend::{Backend, Fold, Gemm, Map, Spare, measures_by_folds};
 use crate::copy::{filled_on, stale_in_order};
 use crate::device::Ledger;
@@ -23,12 +24,16 @@ use crate::{DType, Device, Tensor};
 
 pub(crate) struct Cuda {
     pub(super) card: &'static Card,
+    /// The driver's major version.
+    pub(super) driver: i32,
     pub(super) blas: Mutex<Blas>,
+    /// It is loaded for the first convolution. The error says why it is not used.
+    pub(super) cudnn: OnceLock<Result<Mutex<Cudnn>, String>>,
     pub(crate) ledger: Ledger,
     pub(super) waiting: Mutex<Waiting>,
-    allocator: &'static Allocator,
+    pub(crate) allocator: &'static Allocator,
     kernels: Kernels,
-    ring: Mutex<Ring>,
+    uploads: Mutex<Uploads>,
 }
 
 impl Cuda {
@@ -43,14 +48,17 @@ impl Cuda {
     fn open(number: usize) -> Result<&'static Self, String> {
         let (card, driver) = Card::open(number)?;
         let card = &*Box::leak(Box::new(card));
+        let allocator = &*Box::leak(Box::new(Allocator::new(card)));
         Ok(Box::leak(Box::new(Self {
             card,
             kernels: Kernels::new(card, Compiler::new(card.capability, driver)?),
             blas: Mutex::new(Blas::new(card)?),
+            driver,
+            cudnn: OnceLock::new(),
             ledger: Ledger::default(),
             waiting: Mutex::default(),
-            allocator: Box::leak(Box::new(Allocator::new(card))),
-            ring: Mutex::new(Ring::new(card)?),
+            allocator,
+            uploads: Mutex::new(Uploads::new(card, allocator)?),
         })))
     }
 
@@ -90,11 +98,15 @@ impl Backend for Cuda {
     }
 
     fn upload(&self, x: &Tensor) -> Tensor {
-        let out = stale_in_order(self.device(), x.dtype(), x.shape(), &memory_order(&x.layout));
         let bytes: &[u8] =
             with_stored!(x.dtype(), T => bytemuck::cast_slice(&x.data::<T>()[..x.numel()]));
-        let mut ring = self.ring.lock().unwrap_or_else(PoisonError::into_inner);
-        self.card.expect(ring.upload(self.card, address_of(&out), bytes));
+        let mut uploads = self.uploads.lock().unwrap_or_else(PoisonError::into_inner);
+        let block = self.card.expect(uploads.send(bytes, self.ledger.counts().launches));
+        drop(uploads);
+        let mut out = x.view(x.layout.clone());
+        out.layout.offset = 0;
+        out.storage =
+            Arc::new(Storage::on_device(self.device().backend(), x.dtype(), Box::new(block)));
         self.ledger.upload(x.distinct_bytes());
         out
     }
@@ -125,6 +137,10 @@ impl Backend for Cuda {
             true => self.measure_many(measure, tensors),
             false => measures_by_folds(measure, tensors),
         }
+    }
+
+    fn copy_end_to_end(&self, target: &mut Tensor, parts: &[&Tensor]) -> bool {
+        self.join_many(target, parts)
     }
 
     fn scan(&self, x: &Tensor, axis: usize) -> Tensor {
@@ -179,7 +195,10 @@ impl Backend for Cuda {
         weight: &Tensor,
         bias: Option<&Tensor>,
     ) -> (Tensor, bool) {
-        (self.convolution(of, x, weight, bias), false)
+        match self.convolution_by_cudnn(of, x, weight, bias) {
+            Some(y) => (y, false),
+            None => (self.convolution(of, x, weight, bias), false),
+        }
     }
 
     fn conv_input_grad(
@@ -189,18 +208,20 @@ impl Backend for Cuda {
         weight: &Tensor,
         spare: Spare,
     ) -> Tensor {
-        self.input_gradient(of, grad, weight, spare)
+        self.input_gradient_by_cudnn(of, grad, weight, spare)
+            .unwrap_or_else(|| self.input_gradient(of, grad, weight, spare))
     }
 
     fn conv_weight_grad(
         &self,
-        total: Option<Tensor>,
+        mut total: Option<Tensor>,
         of: &Geometry,
         factors: [&Tensor; 2],
         scale: f64,
         spare: Spare,
     ) -> Tensor {
-        self.added_to_weight(total, of, factors, scale, spare)
+        self.added_to_weight_by_cudnn(&mut total, of, factors, scale, spare)
+            .unwrap_or_else(|| self.added_to_weight(total, of, factors, scale, spare))
     }
 
     fn fused(&self, call: &Call<'_>) -> Option<Fast> {

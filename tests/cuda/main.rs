@@ -2,6 +2,7 @@
 //! `cargo xtask emulate test --package gradwright-tests --features cuda --test cuda`.
 
 mod attention;
+mod convolution;
 mod costs;
 mod far;
 mod harness;

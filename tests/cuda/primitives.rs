@@ -124,42 +124,4 @@ fn a_gradient_of_zero_is_spared_in_products() {
         layout
             .agree_under("linear", [&rows, &weights], spared, |[x, w]| forward!(x.linear(w, None)));
     }
-    let (images, w) =
-        (with_slices(&values(0, &[2, 4, 5, 5]), 0, &[1], NAN), values(1, &[6, 4, 3, 3]));
-    Dense.agree_under(
-        "conv2d",
-        [&images, &w],
-        |seed| with_slices(&seed, 0, &[1], 0.0),
-        |[x, w]| forward!(x.conv2d(w, None, Convolution::new())),
-    );
-}
-
-#[test]
-fn convolution() {
-    let plain = Convolution::new();
-    let cases = [
-        ([0, 4, 5, 5], [6, 4, 3, 3], plain, Dense, DType::F32),
-        ([2, 4, 5, 6], [6, 4, 1, 1], plain, Misaligned, DType::F32),
-        (
-            [2, 4, 9, 8],
-            [6, 2, 3, 2],
-            plain.stride([2, 1]).dilation([1, 2]).groups(2),
-            Gapped(1),
-            DType::F64,
-        ),
-        ([3, 8, 12, 11], [6, 8, 3, 3], plain.padding(1), ChannelsLast, DType::F32),
-        (
-            [3, 8, 12, 11],
-            [8, 1, 3, 3],
-            plain.padding(2).stride(2).groups(8),
-            ChannelsLast,
-            DType::BF16,
-        ),
-    ];
-    for (x, w, options, layout, dtype) in cases {
-        let inputs = [&x[..], &w, &w[..1]].map(|shape| values(0, shape).to_dtype(dtype));
-        layout.agree("conv2d", inputs.each_ref(), |[x, w, b]| {
-            forward!(x.conv2d(w, Some(b), options))
-        });
-    }
 }

@@ -52,6 +52,10 @@ fn build_emulator(home: &Path) -> Result<PathBuf> {
     for name in ["libcuda.so", "libcublas.so"] {
         link("../build/debug/libgradwright_emulator.so", &folder.join(name))?;
     }
+    // cuDNN, and the libraries without which it is not used.
+    for name in ["libcudnn.so.9", "libcudnn_cnn.so.9", "libcublasLt.so.13"] {
+        link("libcuda.so", &folder.join(name))?;
+    }
     Ok(folder)
 }
 

@@ -20,7 +20,7 @@ import kit_cases
 from bench import worker_command
 from kit_machine import Torch, find_torch, our_environment
 from kit_process import Result, run_series
-from kit_table import SIDES, Results, table
+from kit_table import SIDES, Results, cudnn_lines, has_failed, table
 from peers import PEERS
 from workloads import DEFAULT_WORKLOADS, FOR_CARDS, Setup
 
@@ -53,6 +53,13 @@ class Timer:
         # `ddp-mlp` needs two threads.
         flags = [f"--workload={name}", "--threads=2", f"--seconds={self._seconds}"]
         return [program, *flags, *setup.flags()]
+
+    def check_cudnn(self, environment: Mapping[str, str]) -> Result:
+        def command(_: list[str]) -> list[str]:
+            return [*self._bench_command(["cnn"]), "--check-cudnn"]
+
+        limit, end = _LIMITS["ours"] * self._total, self.end_of("ours")
+        return run_series(command, environment, ["cuDNN"], limit, end)["cuDNN"]
 
     def ours(self, environment: Mapping[str, str]) -> dict[str, Result]:
         results: dict[str, Result] = {}
@@ -116,6 +123,9 @@ def main() -> None:
         )
         for message in cases.messages:
             print(message, file=sys.stderr)
+        cudnn = timer.check_cudnn(environment)
+        if has_failed(cudnn):
+            environment["GRADWRIGHT_CUDA_NO_CUDNN"] = "1"
         results["ours"] = timer.ours(environment)
     if isinstance(torch, Torch) and torch.card:
         results |= {side: timer.theirs(side, setup.device) for side in _PEERS}
@@ -123,13 +133,14 @@ def main() -> None:
         results["eager"] = timer.theirs("eager", "cpu")
 
     print(table(torch, cases, {name: _PRECISIONS[name] for name in names}, results))
+    print(cudnn_lines(cudnn))
     if args.small:
         print("These are small sizes, which say nothing of speed.")
     if args.profile != "release":
         print(f"This is a {args.profile} build, which says nothing of speed.")
     print(f"It took {time.monotonic() - began:.0f} s.")
     lost = any(isinstance(result, str) for result in results["ours"].values())
-    sys.exit(1 if lost or cases.failed or cases.unchecked else 0)
+    sys.exit(1 if lost or has_failed(cudnn) or cases.failed or cases.unchecked else 0)
 
 
 if __name__ == "__main__":

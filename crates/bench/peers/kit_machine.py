@@ -45,8 +45,8 @@ def _library_folders() -> list[Path]:
 
 
 def our_environment(torch: Torch | str, links: Path) -> dict[str, str]:
-    """Returns an environment in which gradwright loads the NVRTC and cuBLAS of PyTorch's wheels,
-    unless LD_LIBRARY_PATH already leads to others. `links` is an empty folder."""
+    """Returns an environment in which gradwright loads the NVRTC, cuBLAS and cuDNN of PyTorch's
+    wheels, unless LD_LIBRARY_PATH already leads to others. `links` is an empty folder."""
     major = torch.cuda.partition(".")[0] if isinstance(torch, Torch) and torch.cuda else "1?"
     search_path = [os.environ.get("LD_LIBRARY_PATH", ""), str(links)]
     for name in ("libnvrtc.so", "libcublas.so"):
@@ -55,4 +55,5 @@ def our_environment(torch: Torch | str, links: Path) -> dict[str, str]:
             # cudarc tries the bare name first, which a toolkit has and the wheels lack.
             (links / name).symlink_to(library)
             search_path.append(str(library.parent))
+    search_path += [str(at) for at in _library_folders() if (at / "libcudnn.so.9").exists()]
     return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, search_path))}

@@ -101,3 +101,20 @@ def table(torch: Torch | str, cases: Tally, precisions: dict[str, str], results:
     lines = [*_heading(torch, results), "", *_aligned([list(_HEADINGS), *rows]), ""]
     lines += [*_remarks(results), f"Reference cases: {counts}"]
     return "\n".join(lines + [f"  {message}" for message in messages])
+
+
+def has_failed(cudnn: Result) -> bool:
+    return isinstance(cudnn, str) or bool(cudnn.get("failures"))
+
+
+def cudnn_lines(cudnn: Result) -> str:
+    """Says what the comparison of cuDNN with our own kernels found."""
+    if isinstance(cudnn, str):
+        lines = [f"cuDNN was not checked: {cudnn}"]
+    elif "unused" in cudnn:
+        lines = [f"cuDNN is not used: {cudnn['unused']}"]
+    else:
+        share = f"took {cudnn['taken']} of {cudnn['results']} results"
+        lines = [f"cuDNN {cudnn['version']} {share}, and {len(cudnn['failures'])} failed"]
+        lines += [f"  {failure}" for failure in cudnn["failures"][:_MOST_MESSAGES]]
+    return "\n".join(lines + ["Our workloads ran without it."] * has_failed(cudnn))

@@ -9,6 +9,7 @@ use crate::lanes::{Lanes, Mask, each_lane};
 pub struct Counts {
     pub kernels: BTreeMap<String, KernelCounts>,
     pub products: usize,
+    pub convolutions: usize,
     pub modules: usize,
     pub allocations: usize,
     pub waits: usize,
@@ -63,6 +64,7 @@ impl fmt::Display for Counts {
         let totals = [
             ("launches", self.kernels.values().map(|kernel| kernel.launches).sum()),
             ("products", self.products),
+            ("convolutions", self.convolutions),
             ("modules", self.modules),
             ("allocations", self.allocations),
             ("waits", self.waits),

@@ -1,11 +1,12 @@
 //! A card as a [`Backend`].
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use super::blas::Blas;
 use super::card::Card;
 use super::compiler::Compiler;
+use super::cudnn::Cudnn;
 use super::kernel::{Kernels, Launch, blocks_for, source};
 use super::many::Waiting;
 use super::memory::{Allocator, address_of};
@@ -23,7 +24,11 @@ use crate::{DType, Device, Tensor};
 
 pub(crate) struct Cuda {
     pub(super) card: &'static Card,
+    /// The driver's major version.
+    pub(super) driver: i32,
     pub(super) blas: Mutex<Blas>,
+    /// It is loaded for the first convolution. The error says why it is not used.
+    pub(super) cudnn: OnceLock<Result<Mutex<Cudnn>, String>>,
     pub(crate) ledger: Ledger,
     pub(super) waiting: Mutex<Waiting>,
     pub(crate) allocator: &'static Allocator,
@@ -48,6 +53,8 @@ impl Cuda {
             card,
             kernels: Kernels::new(card, Compiler::new(card.capability, driver)?),
             blas: Mutex::new(Blas::new(card)?),
+            driver,
+            cudnn: OnceLock::new(),
             ledger: Ledger::default(),
             waiting: Mutex::default(),
             allocator,
@@ -188,7 +195,10 @@ impl Backend for Cuda {
         weight: &Tensor,
         bias: Option<&Tensor>,
     ) -> (Tensor, bool) {
-        (self.convolution(of, x, weight, bias), false)
+        match self.convolution_by_cudnn(of, x, weight, bias) {
+            Some(y) => (y, false),
+            None => (self.convolution(of, x, weight, bias), false),
+        }
     }
 
     fn conv_input_grad(
@@ -198,18 +208,20 @@ impl Backend for Cuda {
         weight: &Tensor,
         spare: Spare,
     ) -> Tensor {
-        self.input_gradient(of, grad, weight, spare)
+        self.input_gradient_by_cudnn(of, grad, weight, spare)
+            .unwrap_or_else(|| self.input_gradient(of, grad, weight, spare))
     }
 
     fn conv_weight_grad(
         &self,
-        total: Option<Tensor>,
+        mut total: Option<Tensor>,
         of: &Geometry,
         factors: [&Tensor; 2],
         scale: f64,
         spare: Spare,
     ) -> Tensor {
-        self.added_to_weight(total, of, factors, scale, spare)
+        self.added_to_weight_by_cudnn(&mut total, of, factors, scale, spare)
+            .unwrap_or_else(|| self.added_to_weight(total, of, factors, scale, spare))
     }
 
     fn fused(&self, call: &Call<'_>) -> Option<Fast> {

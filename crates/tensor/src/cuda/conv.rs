@@ -1,22 +1,22 @@
-//! Convolution as patches and a matrix product for each group, a few images at a time.
+//! Our own convolution: patches and a matrix product for each group, a few images at a time.
 
 use super::Cuda;
 use super::kernel::{Launch, blocks_for, source};
 use crate::Tensor;
 use crate::backend::{Gemm, Spare, added};
 use crate::copy::{cat, row_major};
-use crate::geometry::Geometry;
+use crate::geometry::{Geometry, Window};
 
 /// The most elements in the patches of the images that are taken together, unless one has more.
 const MOST_PATCH_ELEMENTS: usize = 1 << 26;
-const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
+pub(super) const CHANNELS_LAST: [usize; 4] = [0, 2, 3, 1];
 
 fn permuted(x: &Tensor, axes: &[usize]) -> Tensor {
     x.view(x.layout.permuted(axes))
 }
 
 /// A signal as an image that is one pixel high.
-fn as_images(x: &Tensor) -> Tensor {
+pub(super) fn as_images(x: &Tensor) -> Tensor {
     if x.rank() == 3 { x.unmarked().unsqueeze(2) } else { x.unmarked() }
 }
 
@@ -34,6 +34,12 @@ fn joined(mut pieces: Vec<Tensor>, rank: usize) -> Tensor {
 }
 
 impl Geometry {
+    /// The sizes that a kernel takes for the rows and the columns.
+    pub(super) fn pairs(&self) -> [[usize; 2]; 6] {
+        let Window { size, stride, padding, dilation } = self.window;
+        [self.image, self.output_size(), size, stride, padding, dilation]
+    }
+
     /// The elements of one group's patch.
     fn patch_length(&self) -> usize {
         self.window.taps() * self.group_channels().0
@@ -81,21 +87,13 @@ impl Cuda {
         let window = of.window;
         let padded = (0..2).map(|axis| of.image[axis] + 2 * window.padding[axis]);
         let is_narrow = padded.chain(window.stride).chain([to.numel()]).all(|size| size < 1 << 31);
-        let pairs = [
-            of.image,
-            of.output_size(),
-            window.size,
-            window.stride,
-            window.padding,
-            window.dilation,
-        ];
         let launch =
             Launch::new(source!("patches")).over(from.dtype()).define("ADJOINT", is_adjoint);
         let launch =
             launch.define_text("I", if is_narrow { "u32" } else { "u64" }).tensors([from, to]);
         let launch = launch
             .sizes([to.numel(), images, of.groups, of.group_channels().0])
-            .sizes(pairs.into_iter().flatten());
+            .sizes(of.pairs().into_iter().flatten());
         let strides = (0..4).map(|axis| if is_adjoint { 0 } else { from.layout.strides[axis] });
         self.start(launch.sizes(strides), blocks_for(to.numel()));
     }

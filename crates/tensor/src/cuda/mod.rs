@@ -1,4 +1,4 @@
-//! NVIDIA GPUs as a back end: products by cuBLAS, and our own kernels through NVRTC.
+//! NVIDIA GPUs as a back end: products by cuBLAS, convolutions by cuDNN if it is there, and our own kernels through NVRTC.
 //!
 //! # Invariants
 //! - Nothing is loaded before a program first names a card.
@@ -13,6 +13,7 @@ mod blas;
 mod card;
 mod compiler;
 mod conv;
+pub(crate) mod cudnn;
 mod formula;
 mod fused;
 mod index;

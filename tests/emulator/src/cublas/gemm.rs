@@ -12,7 +12,7 @@ pub enum Element {
 }
 
 impl Element {
-    fn size(self) -> usize {
+    pub fn size(self) -> usize {
         match self {
             Element::Bf16 => 2,
             Element::F32 => 4,
@@ -20,7 +20,7 @@ impl Element {
         }
     }
 
-    fn decode(self, bytes: &[u8], values: &mut Vec<f64>) {
+    pub fn decode(self, bytes: &[u8], values: &mut Vec<f64>) {
         match self {
             Element::Bf16 => values.extend(
                 bytes
@@ -38,7 +38,7 @@ impl Element {
         }
     }
 
-    fn encode(self, values: &[f64]) -> Vec<u8> {
+    pub fn encode(self, values: &[f64]) -> Vec<u8> {
         let bf16 = |&x: &f64| (Format::BF16.encode(x, Rounding::Nearest) as u16).to_le_bytes();
         match self {
             Element::Bf16 => values.iter().flat_map(bf16).collect(),

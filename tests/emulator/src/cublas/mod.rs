@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code, non_snake_case)]
 
-mod gemm;
+pub mod gemm;
 
 use std::ffi::{c_int, c_void};
 

@@ -29,6 +29,7 @@ pub struct Machine {
     modules: Handles<launch::Module, 3>,
     functions: Handles<launch::Function, 4>,
     pub blas: Handles<Blas, 5>,
+    pub cudnn: Handles<crate::cudnn::Object, 9>,
     /// The work that the host has seen finish.
     host: Clock,
     pinned: pinned::Pinned,

@@ -110,6 +110,11 @@ fn products() {
         layout.agree("linear", [x, &w, &b], |[x, w, b]| forward!(x.linear(w, Some(b))));
         layout.agree("matmul", [x, &y], |[x, y]| forward!(x.matmul(y)));
     });
+    let (one, many) = (values(0, &[2, 3]), values(1, &[66_000, 3, 1]));
+    Dense.same("one matrix and many", [&one, &many], |[one, many]| {
+        let first = many.narrow(0, 0, 1);
+        vec![one.matmul(many), one.matmul(&first), one.matmul(&first.expand([4, 3, 1]))]
+    });
     Dense.agree("no terms", [&values(0, &[3, 0]), &values(0, &[0, 2])], |[x, y]| {
         forward!(x.matmul(y))
     });

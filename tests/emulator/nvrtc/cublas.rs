@@ -43,7 +43,7 @@ impl Call {
             transposed: [false; 2],
             addresses,
             leading: [6, 5, 7],
-            strides: [40, 0, 30],
+            strides: [40, 25, 30],
             beta: 3.0,
             math,
         }
@@ -99,7 +99,7 @@ fn products_are_column_major_in_every_type() {
         for (batch, i, j) in (0..2 * M * N).map(|index| (index / (M * N), index % M, index / M % N))
         {
             let a = |k| a[40 * batch + if call.transposed[0] { k + 6 * i } else { i + 6 * k }];
-            let b = |k| b[if call.transposed[1] { j + 5 * k } else { k + 5 * j }];
+            let b = |k| b[25 * batch + if call.transposed[1] { j + 5 * k } else { k + 5 * j }];
             let c = &mut c[30 * batch + i + 7 * j];
             *c = 2.0 * (0..K).map(|k| a(k) * b(k)).sum::<f32>() + 3.0 * *c;
         }
@@ -140,6 +140,7 @@ fn bad_arguments_are_refused() {
         (Call { leading: [6, 3, 7], ..good }, CUBLAS_STATUS_INVALID_VALUE),
         (Call { leading: [6, 5, 4], ..good }, CUBLAS_STATUS_INVALID_VALUE),
         (Call { leading: [4, 3, 5], transposed: [true; 2], ..good }, CUBLAS_STATUS_SUCCESS),
+        (Call { strides: [40, 0, 30], ..good }, CUBLAS_STATUS_INVALID_VALUE),
         (Call { addresses: [a + 2, b, c], ..good }, CUBLAS_STATUS_INVALID_VALUE),
         (
             Call { types: (CUDA_R_32F, CUDA_R_16BF, CUBLAS_COMPUTE_32F), ..good },
@@ -167,15 +168,17 @@ fn bad_memory_is_a_fault() {
         let good = Call::new(&gpu, SINGLE);
         let [a, b, _] = good.addresses;
         let (call, code, cause) = match case {
-            0 => {
-                (Call { strides: [70, 0, 30], ..good }, CUDA_ERROR_ILLEGAL_ADDRESS, "out of bounds")
-            }
+            0 => (
+                Call { strides: [70, 25, 30], ..good },
+                CUDA_ERROR_ILLEGAL_ADDRESS,
+                "out of bounds",
+            ),
             1 => (
                 Call { addresses: [a, b, gpu.alloc(320)], ..good },
                 CUDA_ERROR_LAUNCH_FAILED,
                 "never written",
             ),
-            2 => (Call { strides: [40, 0, 0], ..good }, CUDA_ERROR_LAUNCH_FAILED, "races"),
+            2 => (Call { strides: [40, 25, 1], ..good }, CUDA_ERROR_LAUNCH_FAILED, "races"),
             _ => (Call { addresses: [a, b, a], ..good }, CUDA_ERROR_LAUNCH_FAILED, "races"),
         };
         assert_eq!(call.run(&gpu), CUBLAS_STATUS_SUCCESS);

@@ -12,6 +12,9 @@ use super::card::{Card, Handle};
 use super::memory::address_of;
 use crate::{DType, Tensor};
 
+/// The manual sets no limit, but some cards and versions fail above 65,535, as a grid's outer axes do.
+const MOST_MATRICES: usize = 1 << 15;
+
 pub(super) struct Blas(Handle<sys::cublasContext>);
 
 fn checked(status: cublasStatus_t) -> Result<(), String> {
@@ -39,10 +42,15 @@ fn narrow(size: usize) -> Result<c_int, String> {
 /// How cuBLAS, whose matrices lie by columns, finds the transposes of a stack `[batch, rows, columns]`:
 /// an operation and a leading dimension. `None` if the strides do not allow it.
 pub(super) fn as_transposes(stack: &Tensor) -> Option<(cublasOperation_t, usize)> {
-    let (&[_, rows, columns], &[_, down, across]) = (stack.shape(), &stack.layout.strides[..])
+    let (&[batch, rows, columns], &[apart, down, across]) =
+        (stack.shape(), &stack.layout.strides[..])
     else {
         unreachable!("a stack has three axes")
     };
+    // The manual allows no stride of 0 between matrices.
+    if batch > 1 && apart == 0 {
+        return None;
+    }
     let leading = |[length, step]: [usize; 2], [lines, pitch]: [usize; 2]| {
         let pitch = if lines == 1 { length } else { pitch };
         ((length == 1 || step == 1) && pitch >= length).then_some(pitch)
@@ -97,37 +105,45 @@ impl Blas {
         // By columns, this is outᵀ = rightᵀ · leftᵀ.
         let [(first_op, first_pitch), (second_op, second_pitch)] =
             [right, left].map(|x| as_transposes(x).expect("the caller made sure"));
-        let [first, second, result] =
-            [right, left, out].map(|x| (address_of(x) as *mut c_void, x.layout.strides[0] as i64));
         card.bind();
-        // SAFETY: each address, size and stride is that of a live tensor on this card, and the two
-        // scalars are read before the call returns.
-        checked(unsafe {
-            sys::cublasGemmStridedBatchedEx(
-                self.0.0,
-                first_op,
-                second_op,
-                narrow(columns)?,
-                narrow(rows)?,
-                narrow(inner)?,
-                alpha,
-                first.0,
-                data,
-                narrow(first_pitch)?,
-                first.1,
-                second.0,
-                data,
-                narrow(second_pitch)?,
-                second.1,
-                beta,
-                result.0,
-                result_data,
-                narrow(columns)?,
-                result.1,
-                narrow(batch)?,
-                compute,
-                sys::cublasGemmAlgo_t::CUBLAS_GEMM_DFALT,
-            )
-        })
+        for start in (0..batch).step_by(MOST_MATRICES) {
+            let [first, second, result] = [right, left, out].map(|x| {
+                let apart = if batch > 1 { x.layout.strides[0] } else { x.numel() };
+                (
+                    (address_of(x) + (start * apart * x.dtype().bytes()) as u64) as *mut c_void,
+                    apart as i64,
+                )
+            });
+            // SAFETY: each address, size and stride is that of a live tensor on this card, and the two
+            // scalars are read before the call returns.
+            checked(unsafe {
+                sys::cublasGemmStridedBatchedEx(
+                    self.0.0,
+                    first_op,
+                    second_op,
+                    narrow(columns)?,
+                    narrow(rows)?,
+                    narrow(inner)?,
+                    alpha,
+                    first.0,
+                    data,
+                    narrow(first_pitch)?,
+                    first.1,
+                    second.0,
+                    data,
+                    narrow(second_pitch)?,
+                    second.1,
+                    beta,
+                    result.0,
+                    result_data,
+                    narrow(columns)?,
+                    result.1,
+                    narrow(MOST_MATRICES.min(batch - start))?,
+                    compute,
+                    sys::cublasGemmAlgo_t::CUBLAS_GEMM_DFALT,
+                )
+            })?;
+        }
+        Ok(())
     }
 }

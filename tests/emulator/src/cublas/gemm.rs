@@ -79,6 +79,9 @@ impl Matrix {
                 rows.max(1)
             );
         }
+        if batch_stride == 0 {
+            return refuse!(InvalidValue, "the stride between the matrices of {name} is 0");
+        }
         if !address.is_multiple_of(element.size() as u64) {
             return refuse!(InvalidValue, "{name} is misaligned, at {address:#x}");
         }

@@ -182,6 +182,9 @@ unsafe extern "C" fn cublasGemmStridedBatchedEx(
         if !matches!(algorithm, -1..=23 | 99..=115) {
             return refuse!(InvalidValue, "unknown algorithm {algorithm}");
         }
+        if batch_count > 65_535 {
+            return refuse!(NotSupported, "some cards and versions fail on {batch_count} matrices");
+        }
         let scalar = |pointer: *const c_void| match input {
             _ if pointer.is_null() => refuse!(InvalidValue, "alpha or beta is null"),
             // SAFETY: the caller's promise; the compute type is `f64` just when the inputs are.

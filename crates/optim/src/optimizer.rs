@@ -157,9 +157,11 @@ pub trait Optimizer {
         self.state_mut().is_stepping = true;
         if let Some((&device, guard)) = guards.first_key_value()
             && self.takes_all_at_once()
-            && work.iter().all(|(_, param, _)| param.device() == device)
+            && work.iter().all(|(_, param, ..)| param.device() == device)
         {
-            update_at_once(self, std::mem::take(&mut work), guard, grad_norm, unread_norm.as_ref());
+            // No device holds a gradient as rows.
+            let whole = work.drain(..).map(|(name, param, _, grad)| (name, param, grad)).collect();
+            update_at_once(self, whole, guard, grad_norm, unread_norm.as_ref());
         }
         together(|| {
             for (name, param, rows, grad) in work {

@@ -11,7 +11,7 @@ pub(super) use self::handle::Cudnn;
 use self::handle::{Pass, Problem};
 use super::Cuda;
 use super::conv::{CHANNELS_LAST, as_images};
-use super::kernel::{Launch, blocks_for, source};
+use super::kernel::{Launch, Source, blocks_for};
 use super::memory::address_of;
 use crate::backend::{Backend, Spare, added};
 use crate::copy::{in_order, row_major, stale_in_order};
@@ -20,6 +20,9 @@ use crate::{DType, Device, Tensor};
 
 /// With this variable set, cuDNN is not loaded.
 const NO_CUDNN: &str = "GRADWRIGHT_CUDA_NO_CUDNN";
+
+const SPARING: Source =
+    Source { name: "spare_convolution", text: include_str!("../kernels/spare_convolution.cu") };
 
 thread_local! {
     static IS_LEFT_OUT: Cell<bool> = const { Cell::new(false) };
@@ -163,7 +166,7 @@ impl Cuda {
         if spare == Spare::Left {
             let (inputs, outputs) = of.group_channels();
             // It reads the factors only to mend.
-            let launch = Launch::new(source!("spare_convolution"))
+            let launch = Launch::new(SPARING)
                 .over(result.dtype())
                 .define("OF_WEIGHT", pass == Pass::WeightGradient)
                 .tensors([&result])

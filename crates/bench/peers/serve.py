@@ -1,7 +1,7 @@
 """Times the peers of one library in this process, as `bench.py` asks.
 
 Each line of the input is a peer and a workload, and is answered by one line of JSON: the result,
-or `null` if the peer does not suit this processor. A workload's steps are kept until another one is
+or `null` if the peer cannot run here. A workload's steps are kept until another one is
 named, so that later rounds compile nothing.
 """
 

@@ -109,6 +109,7 @@ pub(crate) fn for_each_case(constants: DType, check: Check<'_>) {
     reductions_and_norms(constants, check);
     rearrangements(check);
     products_and_windows(check);
+    slices_and_writes(check);
 }
 
 fn elementwise(check: Check<'_>) {
@@ -131,6 +132,9 @@ fn elementwise(check: Check<'_>) {
         |x: [6]| x.sigmoid();
         |x: [6]| x.silu();
         |x: [12]| (x * 4.0).hardswish();
+        |x: [12]| (x * 4.0).hardsigmoid();
+        |x: [12]| (x * 4.0).relu6();
+        |x: [6]| x.elu(1.5);
         |x: [6]| x.relu();
         |x: [6]| x.gelu();
         |x: [6]| x.gelu_tanh();
@@ -233,6 +237,35 @@ fn products_and_windows(check: Check<'_>) {
     }
 }
 
+fn slices_and_writes(check: Check<'_>) {
+    let (index, labels) = (Tensor::from_vec(vec![2i64, 0, 2], [3]), Tensor::arange(2));
+    let (mask, options) = (index.ne(0), Convolution::new().stride(2).padding([1, 0]));
+    cases! { check:
+        |x: [2, 5]| x.slice(1, 1, INFER, 2);
+        |x: [2, 5]| x.slice(1, 1, -1, 1);
+        |x: [2, 2]| x.repeat([2, 1, 2]);
+        |x: [2, 2]| x.repeat_interleave(2, 0);
+        |x: [2, 3]| x.repeat_interleave(&index, 1);
+        |x: [2, 3]| x.roll(1, 1);
+        |x: [2, 3]| x.pad_reflect(1, 2, 1);
+        |x: [2, 5]| x.prod(1);
+        |x: [3, 3]| x.index(&[&index, &index]);
+        |x: [2, 3]| x.masked_select(&mask);
+        |x: [5], source: [2]| x.slice_scatter(source, 0, 1, 3, 1);
+        |x: [5], source: [2]| x.slice_scatter(source, 0, 1, 5, 2);
+        |x: [4], source: [3]| x.scatter(0, &index, source);
+        |x: [4], source: [4]| x.scatter_add(0, &index, source);
+        |x: [3, 2], values: [3, 1]| x.index_put(&[&index], values, false);
+        |x: [3, 2], values: [2]| x.index_put(&[&index], values, true);
+        |a: [2, 2, 3], b: [3, 2]| einsum("iij,jk->ki", &[a, b]);
+        |x: [1, 2, 2, 2], w: [2, 1, 3, 2], b: [1]| x.conv_transpose2d(w, Some(b), options, [1, 0]);
+        |x: [2, 3]| x.fused_nll(&labels, None, -100, Reduction::Mean);
+    }
+    cases! { check, joined:
+        |x: [2, 3]| x.chunk(2, 1);
+    }
+}
+
 /// `vjp!` must give the gradients of the backward pass. Their own gradients, by every input and by
 /// the seed, must match finite differences.
 fn check_second_order(case: &str, inputs: &[Param], pass: PassOver<'_>, slopes: PassOver<'_>) {
@@ -295,6 +328,8 @@ fn the_ops_that_are_said_to_cut_the_gradient_do() {
         let _ = [x.argmin(0), at.one_hot(1), x.nonzero(), x.multinomial(1)];
         let _ = [x.zeros_like(), x.ones_like(), x.rand_like(), x.randn_like()];
         let _ = [x.new_full(1, 2.0), x.new_zeros(1), x.new_ones(1)];
+        let _ =
+            [x.isinf(), x.any(0), x.all(0), x.full_like(2.0), at.floor_divide(2), at.remainder(2)];
         let _ = (x.item::<f32>(), x.to_vec::<f32>());
         x.clone()
     });

@@ -6,6 +6,7 @@ mod elementwise;
 mod every_op;
 mod extremes;
 mod halves;
+mod indexing;
 mod interpolate;
 mod layers;
 mod products;

@@ -1,5 +1,6 @@
 //! Optimizers, checkpoints, data files, metrics and the `train` example.
 
+mod batching;
 mod bert_files;
 mod checkpoints;
 mod clipping;
@@ -20,6 +21,7 @@ mod optimizer_limits;
 mod optimizers;
 mod released_files;
 mod replaced_files;
+mod shaped_optimizers;
 mod tables;
 mod train;
 mod train_devices;

@@ -135,7 +135,15 @@ fn tensors(ran: &mut Vec<Ran>) {
         "x[:, 1:3]" => x.narrow(1, 1, 2);
         "x[:, None]" => x.unsqueeze(1);
         "x[ids]" => x.index_select(0, &ids);
-        "x[mask]" => x.flatten(0).index_select(0, &mask.nonzero());
+        "x[mask]" => x.index(&[&mask]);
+        "x[:, 1::2]" => x.slice(1, 1, INFER, 2);
+        "x[:, :-1]" => x.slice(1, 0, -1, 1);
+        "x[ids, ids]" => x.index(&[&ids, &ids]);
+        "x[:, 1:3] = y[:, :2]" => x.slice_scatter(&y.narrow(1, 0, 2), 1, 1, 3, 1);
+        "ids // 2" => ids.floor_divide(2);
+        "ids % 2" => ids.remainder(2);
+        "torch.einsum(\"ij,kj->ik\", x, y)" => einsum("ij,kj->ik", &[&x, &y]);
+        "F.pad(x, (1, 2), \"reflect\")" => x.pad_reflect(-1, 1, 2);
         "x[mask] = 0" => x.masked_fill(&mask, 0.0);
         "torch.where(mask, x, y)" => mask.choose(&x, &y);
         "x > 0" => x.gt(0);
@@ -148,8 +156,8 @@ fn tensors(ran: &mut Vec<Ran>) {
         "x.amin(1)" => x.amin(1);
         "x.std()" => x.std(.., 1);
         "x.norm()" => x.norm(..);
-        "mask.any()" => mask.sum(..).gt(0);
-        "mask.all()" => mask.sum(..).eq(mask.numel());
+        "mask.any()" => mask.any(..);
+        "mask.all()" => mask.all(..);
         "x.sort(1)" => x.bottomk(x.size(1), 1);
         "x.clamp(min=0)" => x.clamp(0.0, None);
         "torch.cat([x, y], 1)" => cat(&[&x, &y], 1);
@@ -160,14 +168,14 @@ fn tensors(ran: &mut Vec<Ran>) {
     }
     let (logs, odd, x) = (x.log(), x.narrow(1, 0, 3), cube);
     cells! { ran;
-        "x[rows]" => x.index_select(0, &rows.nonzero());
-        "x[rows] = 0" => x.transpose(0, -1).masked_fill(&rows, 0.0).transpose(0, -1);
+        "x[rows]" => x.index(&[&rows]);
+        "x[rows] = 0" => x.index_put(&[&rows], 0.0, false);
     }
     let x = logs;
     cells! { ran; "x.isnan()" => x.ne(&x); }
     let (x, before) = (odd, gradwright::threads());
     cells! { ran;
-        "x.chunk(2, 1)" => x.split(x.size(1).div_ceil(2), 1);
+        "x.chunk(2, 1)" => x.chunk(2, 1);
         "set_num_threads(4)" => gradwright::set_threads(4), () => gradwright::threads();
     }
     gradwright::set_threads(before);
@@ -179,10 +187,6 @@ fn models(ran: &mut Vec<Ran>) {
     let spread = |w: &Tensor| {
         let w = w.detach();
         ((w.std(.., 1) * (10.0 / std)).round() / 10.0, w.abs().amax(..).le(2.0 * std))
-    };
-    let last_state = |cell: LstmCell| {
-        let (steps, start) = (wave(&[4, 4, 4], 3.0).unbind(0), cell.zero_state(4));
-        steps.iter().fold((start.clone(), start), |(h, c), x| cell.forward(x, &h, &c)).0
     };
     let (mut w, model) = (Param::new(Tensor::zeros([100, 100])), linear(0.0));
     cells! { ran; "nn.ModuleList([model])" => vec![model], it => named(it.named_params()); }
@@ -199,7 +203,12 @@ fn models(ran: &mut Vec<Ran>) {
         "nn.LayerNorm(8)" => LayerNorm::new(8), it => layer(it, &[2, 8]);
         "nn.MultiheadAttention(8, 2, batch_first=True)" => MultiheadAttention::new(8, 2),
             it => filled(it, 0.0).forward(&wave(&[2, 3, 8], 1.0));
-        "nn.LSTM(4, 8)" => LstmCell::new(4, 8), it => last_state(filled(it, 0.0));
+        "nn.LSTM(4, 8, batch_first=True)" => Lstm::new(4, 8), it => {
+            let it = filled(it, 0.0);
+            (it.forward(&wave(&[4, 4, 4], 3.0)), named(it.named_params()))
+        };
+        "nn.TransformerEncoderLayer(8, 2, 4, batch_first=True)" => TransformerEncoderLayer::new(8, 2, 4),
+            it => filled(it, 0.0).forward(&wave(&[2, 3, 8], 1.0));
         "head.weight = embedding.weight" => x.linear(&embedding.weight, None);
         "nn.init.normal_(w, 0, std)" => w.set(init::normal(w.shape(), 0.0, std)), () => spread(&w);
         "nn.init.trunc_normal_(w, std=0.02)" => w.set(init::normal(w.shape(), 0.0, 0.02)), () => spread(&w);
@@ -259,6 +268,7 @@ fn gradients(ran: &mut Vec<Ran>) {
 fn training(ran: &mut Vec<Ran>) -> Result<(), Box<dyn Error>> {
     let (n, model, folder) = (N, linear(0.0), tempfile::tempdir()?);
     let bias = Group::matching(&model, |name, _| name == "bias").lr_scale(0.5);
+    let halved = |step| 0.5f64.powi(step as i32);
     let (data, path) = ([0; 40], &folder.path().join("weights"));
     cells! { ran;
         "optim.AdamW(params, 1e-3, weight_decay=0.1)" => AdamW::new(1e-3).weight_decay(0.1),
@@ -266,6 +276,8 @@ fn training(ran: &mut Vec<Ran>) -> Result<(), Box<dyn Error>> {
         "CosineAnnealingLR(optimizer, n)" => Schedule::cosine(n, 0.0),
             it => descend(model, Sgd::new(0.1).group(bias).schedule(it));
         "CosineAnnealingLR(optimizer, n, 0.01)" => Schedule::cosine(n, 0.01),
+            it => descend(linear(0.0), Sgd::new(0.1).schedule(it));
+        "LambdaLR(optimizer, lambda s: 0.5 ** s)" => Schedule::from_fn(halved),
             it => descend(linear(0.0), Sgd::new(0.1).schedule(it));
         "DataLoader(data, 32, shuffle=True)" => Batches::new(data.len(), 32, 0), it => {
             let count = it.per_epoch();

@@ -43,6 +43,7 @@ pub use model::mode::Mode;
 pub use model::module::{Module, Params};
 pub use model::param::Param;
 pub use objective::{Loss, Losses, Objective};
+pub use ops::einsum::einsum;
 pub use ops::join::{cat, stack};
 pub use pass::{Outcome, Pass};
 pub use runtime::outline::Outline;

@@ -19,9 +19,15 @@ pub use ndarray;
 
 /// What nearly every program needs: `use gradwright::prelude::*;`.
 pub mod prelude {
+    pub use crate::einsum;
     pub use crate::hooks::{At, Hookable, Hooks, Report};
     pub use crate::io::{Batches, Checkpoint};
     pub use crate::multiloss::{Aggregate, Aggregator, PcGrad};
+    pub use crate::nn::{
+        AdaptiveAvgPool1d, AvgPool1d, ConvTranspose2d, Dropout2d, Elu, Gru, Hardsigmoid, Hardswish,
+        KlDiv, Lstm, MaxPool1d, Nll, ReflectionPad2d, Relu6, StochasticDepth,
+        TransformerDecoderLayer, TransformerEncoderLayer, kl_div, nll_loss, pad_sequence,
+    };
     pub use crate::nn::{
         AdaptiveAvgPool2d, AttentionHeads, AvgPool2d, BatchNorm, BceWithLogits, Conv1d, Conv2d,
         CrossEntropy, Dropout, Embedding, Flatten, Gelu, GeluTanh, GroupNorm, GruCell, Huber,
@@ -29,6 +35,7 @@ pub mod prelude {
         Reduction, Relu, RmsNorm, Sequential, Sigmoid, Silu, Tanh, bce_with_logits, cross_entropy,
         huber, l1, mse, summary,
     };
+    pub use crate::optim::{Adafactor, Adagrad, Muon, Plateau};
     pub use crate::optim::{
         Adam, AdamW, Lamb, Optimizer, RmsProp, Schedule, Sgd, clip_grad_norm, clip_grad_value,
     };

@@ -21,6 +21,7 @@ macro_rules! activations {
     )*};
 }
 activations!(Relu relu, Tanh tanh, Sigmoid sigmoid, Silu silu, Gelu gelu, GeluTanh gelu_tanh);
+activations!(Relu6 relu6, Hardsigmoid hardsigmoid, Hardswish hardswish);
 
 /// Applies [`Tensor::leaky_relu`].
 #[derive(Module, Clone, Copy, Debug)]
@@ -43,5 +44,29 @@ impl Layer for LeakyRelu {
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
         x.leaky_relu(self.slope)
+    }
+}
+
+/// Applies [`Tensor::elu`].
+#[derive(Module, Clone, Copy, Debug)]
+pub struct Elu {
+    alpha: f64,
+}
+
+impl Elu {
+    /// It tends to `-alpha` below zero. PyTorch's default is 1.
+    pub fn new(alpha: f64) -> Self {
+        Self { alpha }
+    }
+}
+
+#[graph]
+impl Layer for Elu {
+    type In = Tensor;
+    type Output = Tensor;
+
+    #[track_caller]
+    fn forward(&self, x: &Tensor) -> Tensor {
+        x.elu(self.alpha)
     }
 }

@@ -7,11 +7,16 @@
 //! - A step clears the gradients of exactly the parameters that it was given.
 //! - A step that panics over its arguments, or a load that fails, has changed nothing.
 
+mod adafactor;
+mod adagrad;
 mod adam;
 mod clip;
+mod direction;
 mod group;
 mod lamb;
+mod muon;
 mod optimizer;
+mod plateau;
 mod range;
 mod reader;
 mod rmsprop;
@@ -19,13 +24,17 @@ mod schedule;
 mod sgd;
 mod state;
 
+pub use adafactor::Adafactor;
+pub use adagrad::Adagrad;
 pub use adam::{Adam, AdamW};
 pub use clip::{
     Norm, clip_each_grad_norm, clip_grad_norm, clip_grad_norm_by, clip_grad_value, grad_norm,
 };
 pub use group::Group;
 pub use lamb::Lamb;
+pub use muon::{AdjustLr, Muon};
 pub use optimizer::{Optimizer, Update};
+pub use plateau::Plateau;
 pub use reader::StateError;
 pub use rmsprop::RmsProp;
 pub use schedule::{BatchScaling, Schedule};

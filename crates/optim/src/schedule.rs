@@ -1,6 +1,8 @@
 //! Learning rates as functions of the step and of the batch size.
 
 use std::f64::consts::PI;
+use std::fmt;
+use std::panic::RefUnwindSafe;
 
 use crate::range;
 
@@ -24,6 +26,31 @@ enum Decay {
     None,
     Cosine { steps: usize, min_lr: f64 },
     Step { every: usize, gamma: f64 },
+    Linear { steps: usize, factors: [f64; 2] },
+    MultiStep { milestones: &'static [usize], gamma: f64 },
+    OneCycle { peak: f64, last: f64, factors: [f64; 2] },
+    Custom(Factor),
+}
+
+/// A user's function from the step to the factor on the rate. It equals only itself.
+#[derive(Clone, Copy)]
+struct Factor(&'static (dyn Fn(usize) -> f64 + Send + Sync + RefUnwindSafe));
+
+impl PartialEq for Factor {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self.0, other.0)
+    }
+}
+
+impl fmt::Debug for Factor {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a closure")
+    }
+}
+
+/// Half a cosine between two values, at a `progress` from 0 to 1.
+fn annealed(from: f64, to: f64, progress: f64) -> f64 {
+    to + (from - to) * (1.0 + (PI * progress).cos()) / 2.0
 }
 
 impl Schedule {
@@ -51,6 +78,53 @@ impl Schedule {
         Self { decay: Decay::Step { every, gamma }, ..Self::constant() }
     }
 
+    /// A line from `start_factor` times the base rate to `end_factor` times it, which it reaches
+    /// after `steps` and keeps. It is PyTorch's `LinearLR`.
+    #[track_caller]
+    pub fn linear(steps: usize, start_factor: f64, end_factor: f64) -> Self {
+        let steps = range::count("Schedule::linear: steps", steps);
+        let factors = [
+            range::non_negative("Schedule::linear: start_factor", start_factor),
+            range::non_negative("Schedule::linear: end_factor", end_factor),
+        ];
+        Self { decay: Decay::Linear { steps, factors }, ..Self::constant() }
+    }
+
+    /// Multiplies the rate by `gamma` at each of the `milestones`, like PyTorch's `MultiStepLR`.
+    ///
+    /// A schedule is `Copy`, so their copy is kept until the program ends.
+    #[track_caller]
+    pub fn multi_step(milestones: &[usize], gamma: f64) -> Self {
+        let gamma = range::non_negative("Schedule::multi_step: gamma", gamma);
+        let milestones = milestones.to_vec().leak();
+        Self { decay: Decay::MultiStep { milestones, gamma }, ..Self::constant() }
+    }
+
+    /// Half a cosine from the base rate over `div_factor` up to the base rate, in the share
+    /// `pct_start` of `steps`. Another goes down to the first rate over `final_div_factor`, which
+    /// the last step reaches and later ones keep.
+    ///
+    /// It is PyTorch's `OneCycleLR` without `cycle_momentum`, whose defaults are 0.3, 25 and 1e4.
+    #[track_caller]
+    pub fn one_cycle(steps: usize, pct_start: f64, div_factor: f64, final_div_factor: f64) -> Self {
+        let steps = range::count("Schedule::one_cycle: steps", steps) as f64;
+        let peak = range::fraction("Schedule::one_cycle: pct_start", pct_start) * steps - 1.0;
+        assert!(
+            div_factor > 0.0 && final_div_factor > 0.0,
+            "Schedule::one_cycle: both factors must be above 0, not {div_factor} and {final_div_factor}"
+        );
+        let factors = [div_factor.recip(), (div_factor * final_div_factor).recip()];
+        Self { decay: Decay::OneCycle { peak, last: steps - 1.0, factors }, ..Self::constant() }
+    }
+
+    /// The base rate times `factor(step)`, like PyTorch's `LambdaLR`. The factor must depend on the
+    /// step alone. A step panics, before it changes anything, if it is negative or not finite.
+    ///
+    /// A schedule is `Copy`, so the closure is kept until the program ends.
+    pub fn from_fn(factor: impl Fn(usize) -> f64 + Send + Sync + RefUnwindSafe + 'static) -> Self {
+        Self { decay: Decay::Custom(Factor(Box::leak(Box::new(factor)))), ..Self::constant() }
+    }
+
     /// Puts `steps` before this schedule, in which the rate rises linearly from `start_factor`
     /// times the base rate.
     #[track_caller]
@@ -72,6 +146,29 @@ impl Schedule {
                 min_lr + (lr - min_lr) * (1.0 + angle.cos()) / 2.0
             }
             Decay::Step { every, gamma } => lr * gamma.powf((step / every) as f64),
+            Decay::Linear { steps, factors: [start, end] } => {
+                let progress = step.min(steps) as f64 / steps as f64;
+                lr * (start * (1.0 - progress) + end * progress)
+            }
+            Decay::MultiStep { milestones, gamma } => {
+                lr * gamma.powf(milestones.iter().filter(|&&at| at <= step).count() as f64)
+            }
+            Decay::OneCycle { peak, last, factors: [start, end] } => match step as f64 {
+                step if step < peak => lr * annealed(start, 1.0, step / peak),
+                step if step == peak => lr,
+                step if step < last => lr * annealed(1.0, end, (step - peak) / (last - peak)),
+                _ => lr * end,
+            },
+            Decay::Custom(Factor(factor)) => lr * factor(step),
+        }
+    }
+
+    /// Panics if a user's closure gives no rate for `step`.
+    #[track_caller]
+    pub(crate) fn expect_rate(&self, step: usize) {
+        if let Decay::Custom(_) = self.decay {
+            let what = format!("step: the schedule's factor at step {step}");
+            range::non_negative(&what, self.rate(1.0, step));
         }
     }
 }

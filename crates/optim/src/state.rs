@@ -31,6 +31,11 @@ pub struct State {
     groups: Vec<Group>,
     pub(crate) steps: usize,
     pub(crate) memories: BTreeMap<String, Memory>,
+    /// The shape of the buffer with this number, for a parameter of this shape. One that the
+    /// parameter does not need is empty, and is not saved.
+    pub(crate) buffer_shape: fn(usize, &[usize]) -> Option<Vec<usize>>,
+    /// The optimizer's name, if it steps nothing but matrices.
+    pub(crate) only_matrices: Option<&'static str>,
 }
 
 /// What is kept for one parameter.
@@ -38,6 +43,8 @@ pub struct State {
 pub(crate) struct Memory {
     /// The parameter that last stepped under this name; none just after a load.
     owner: Option<u64>,
+    /// The shape of the parameter.
+    shape: Vec<usize>,
     pub steps: usize,
     pub buffers: Vec<Tensor>,
 }
@@ -47,7 +54,7 @@ pub fn param_of(key: &str) -> Option<&str> {
     key.rsplit_once('.').map(|(param, _)| param)
 }
 
-fn on_host(number: impl Element) -> Tensor {
+pub(crate) fn on_host(number: impl Element) -> Tensor {
     with_device(Device::Cpu, || Tensor::scalar(number))
 }
 
@@ -66,6 +73,8 @@ impl State {
             groups: Vec::new(),
             steps: 0,
             memories: BTreeMap::new(),
+            buffer_shape: |_, param| Some(param.to_vec()),
+            only_matrices: None,
         }
     }
 
@@ -113,15 +122,26 @@ impl State {
         if let Some(name) = buffer_names.iter().find(|name| **name == STEP || name.contains('.')) {
             panic!("step: an optimizer's buffer cannot be named `{name}`");
         }
+        self.schedule.expect_rate(self.steps);
         for (name, param) in params {
+            if let Some(optimizer) = self.only_matrices {
+                assert!(
+                    param.rank() == 2 || param.is_frozen(),
+                    "step: {optimizer} takes only matrices, and `{name}` has shape {:?}. Give it \
+                     the matrices alone, and the rest to another optimizer",
+                    param.shape()
+                );
+            }
             let Some(memory) = self.memories.get(name) else { continue };
             assert!(
                 memory.buffers.len() == buffer_names.len(),
                 "step: the optimizer's options have changed since it made the state of `{name}`"
             );
-            let Some(buffer) = memory.buffers.first() else { continue };
+            if memory.buffers.is_empty() {
+                continue;
+            }
             assert!(
-                memory.owner.is_none_or(|id| id == param.id()) && buffer.shape() == param.shape(),
+                memory.owner.is_none_or(|id| id == param.id()) && memory.shape == param.shape(),
                 "step: this optimizer holds the state of another parameter named `{name}`. Give \
                  each model its own optimizer, or step both at once as `&mut (&mut a, &mut b)`"
             );
@@ -132,7 +152,11 @@ impl State {
     /// Lends what is kept for a parameter that is about to step, making it if need be.
     pub(crate) fn take_memory(&mut self, name: &str, param: &Param, buffers: usize) -> Memory {
         let mut memory = self.memories.get_mut(name).map(std::mem::take).unwrap_or_default();
-        memory.buffers.resize_with(buffers, || param.new_zeros(param.shape()));
+        for buffer in memory.buffers.len()..buffers {
+            let shape = (self.buffer_shape)(buffer, param.shape());
+            memory.buffers.push(param.new_zeros(shape.unwrap_or(vec![0])));
+            memory.shape = param.shape().to_vec();
+        }
         let is_apart = |buffer: &&mut Tensor| {
             (buffer.dtype(), buffer.device()) != (param.dtype(), param.device())
         };
@@ -163,8 +187,11 @@ impl State {
         }
         for (param, memory) in &self.memories {
             named.push((format!("{param}.{STEP}"), count(memory.steps)));
-            let buffers = buffer_names.iter().zip(&memory.buffers);
-            named.extend(buffers.map(|(name, value)| (format!("{param}.{name}"), value.detach())));
+            for (at, (name, value)) in buffer_names.iter().zip(&memory.buffers).enumerate() {
+                if (self.buffer_shape)(at, &memory.shape).is_some() {
+                    named.push((format!("{param}.{name}"), value.detach()));
+                }
+            }
         }
         named
     }
@@ -187,9 +214,13 @@ impl State {
         for (name, param) in model.named_params() {
             if stepped.contains(name.as_str()) {
                 let steps = reader.count(&format!("{name}.{STEP}"));
-                let keys = buffer_names.iter().map(|buffer| format!("{name}.{buffer}"));
-                let buffers = keys.filter_map(|key| reader.tensor(&key, param.shape())).collect();
-                memories.insert(name, Memory { owner: None, steps, buffers });
+                let shape = param.shape().to_vec();
+                let read = |(at, buffer)| match (self.buffer_shape)(at, &shape) {
+                    Some(shape) => reader.tensor(&format!("{name}.{buffer}"), &shape),
+                    None => Some(param.new_zeros([0])),
+                };
+                let buffers = buffer_names.iter().enumerate().filter_map(read).collect();
+                memories.insert(name, Memory { owner: None, shape, steps, buffers });
             }
         }
         reader.finish(model)?;

@@ -7,10 +7,15 @@ pub(crate) use crate::expr::gates::{floored, limited};
 pub(crate) use crate::expr::gates::{gelu_tanh_gate, gelu_tanh_slope, normal_cdf, normal_density};
 pub(crate) use crate::fused::{FUSED_INPUTS, Fused, Labels, Statistic};
 pub(crate) use crate::geometry::Regions;
+pub(crate) use crate::internal::{
+    Arrangement, Contraction, Preparation, Stepped, broadcast, elements_for, expect_positions,
+    expect_scatter, resolve_axes, resolve_axis,
+};
 pub(crate) use crate::shape::Dims;
 pub(crate) use crate::{
     Attention, DType, Device, Keep, Operand, Reduction, Shape, Tensor, with_device,
 };
+pub(crate) use crate::{Axes, Axis, INFER, cat};
 
 /// What a derivative reads beside the gradient.
 #[derive(PartialEq)]

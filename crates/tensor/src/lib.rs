@@ -39,6 +39,7 @@ pub use definitions::Interpolation;
 pub use device::{Counts, Device, DeviceError, with_device};
 pub use dtype::{DType, Element};
 pub use ops::arithmetic::Operand;
+pub use ops::einsum::einsum;
 pub use ops::{attention::*, conv::*, join::*, norm::*};
 pub use precision::with_precision;
 pub use random::seed;
@@ -59,6 +60,10 @@ pub mod internal {
     pub use crate::hash::mix;
     pub use crate::kernels::*;
     pub use crate::ops::arithmetic::OperandValue;
+    pub use crate::ops::einsum::{Arrangement, Contraction, Preparation};
+    pub use crate::ops::likelihood::{expect_nll, nll_divisor};
+    pub use crate::ops::scatter::{elements_for, expect_positions, expect_scatter};
+    pub use crate::ops::slice::Stepped;
     pub use crate::precision::{
         cast, factors, gradient_factors, into_dtype, precision, wide, widen,
     };
@@ -67,7 +72,7 @@ pub mod internal {
         with_generator,
     };
     pub use crate::reads::{forget_read, read_of};
-    pub use crate::shape::{Dims, resolve_axes, resolve_axis, with_ones};
+    pub use crate::shape::{Dims, broadcast, resolve_axes, resolve_axis, with_ones};
     pub use crate::storage::pool::{set_pool_limit, trim_pool};
     pub use crate::tag::{Data, Origin, ParamTag, Samples, Tag, Value, derive_from, set_tag, tag};
     pub use crate::tensor::{is_same_view, repeats_along};

@@ -181,7 +181,7 @@ pub fn with_ones(shape: &[usize], axes: &[usize]) -> Dims {
 
 /// The shape that `a` and `b` broadcast to, by NumPy's rule.
 #[track_caller]
-pub(crate) fn broadcast(op: &str, a: &[usize], b: &[usize]) -> Dims {
+pub fn broadcast(op: &str, a: &[usize], b: &[usize]) -> Dims {
     let (long, short) = if a.len() >= b.len() { (a, b) } else { (b, a) };
     let mut shape = Dims::from_slice(long);
     for (size, &other) in shape.iter_mut().rev().zip(short.iter().rev()) {

@@ -5,6 +5,7 @@ mod dropout;
 mod init;
 mod models;
 mod recurrent;
+mod sequences;
 mod simple;
 
 use gradwright::prelude::*;

@@ -23,7 +23,7 @@ from torch import nn, optim
 from torch.distributions import Categorical
 from torch.nn.parallel import DistributedDataParallel
 from torch.nn.utils import clip_grad_norm_
-from torch.optim.lr_scheduler import CosineAnnealingLR
+from torch.optim.lr_scheduler import CosineAnnealingLR, LambdaLR
 from torch.utils.data import DataLoader
 
 def wave(shape, phase):
@@ -98,7 +98,10 @@ AROUND = {
         "q = wave([2, 3, 8], 1)",
         "filled(it)(q, q, q)[0]",
     ),
-    "nn.LSTM(4, 8)": ("", "filled(it)(cube)[0][-1]"),
+    "nn.LSTM(4, 8, batch_first=True)": ("", "[filled(it)(cube)[0], named(it.named_parameters())]"),
+    "nn.TransformerEncoderLayer(8, 2, 4, batch_first=True)": ("", "layer(it, 2, 3, 8)[1]"),
+    "x[:, 1:3] = y[:, :2]": ("", "x"),
+    "LambdaLR(optimizer, lambda s: 0.5 ** s)": ("", "descend(optimizer, it)"),
     "head.weight = embedding.weight": ("", "head(x)"),
     "nn.init.normal_(w, 0, std)": ("", SPREAD),
     "nn.init.trunc_normal_(w, std=0.02)": ("", SPREAD),

@@ -58,6 +58,10 @@ impl<'a> Config<'a> {
         self.read(key, |value| list(value, Value::as_f64)?.try_into().ok())
     }
 
+    pub fn reals(self, key: &str) -> Vec<f64> {
+        self.read(key, |value| list(value, Value::as_f64))
+    }
+
     pub fn texts(self, key: &str) -> Vec<&'a str> {
         self.read(key, |value| list(value, Value::as_str))
     }

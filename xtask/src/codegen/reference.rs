@@ -24,14 +24,14 @@ and constructors.
 
 /// The sections in order: the modules under `ops` and `definitions` that each lists, and its title.
 const TITLES: &[(&[&str], &str)] = &[
-    (&["elementwise"], "Elementwise"),
-    (&["reduce", "statistics"], "Reductions"),
+    (&["elementwise", "integers"], "Elementwise"),
+    (&["reduce", "statistics", "folds"], "Reductions"),
     (&["norm", "norms", "softmax", "losses"], "Normalisation and losses"),
-    (&["view"], "Views"),
+    (&["view", "slice"], "Views"),
     (&["arrange"], "Order along an axis"),
-    (&["join"], "Joining and splitting"),
-    (&["index"], "Indexing"),
-    (&["matmul"], "Matrix products"),
+    (&["join", "repeats"], "Joining, splitting and repeating"),
+    (&["index", "scatter", "picks", "writes"], "Indexing"),
+    (&["matmul", "einsum"], "Matrix products"),
     (&["conv", "windows"], "Convolution and pooling"),
     (&["interpolate"], "Resizing"),
     (&["attention"], "Attention"),

@@ -53,6 +53,15 @@ fn convolved(name: &'static str, inputs: [Argument<'_>; 3], geometry: Geometry) 
     })
 }
 
+/// The weight's gradient of a transposed convolution, whose input plays the part of a gradient.
+struct Transposed(Geometry);
+
+impl Product for Transposed {
+    fn add_to(&self, total: &mut Option<Tensor>, grad: &Tensor, input: &Tensor, scale: f64) {
+        self.0.add_weight_gradient(total, [input, grad], scale, Spare::Right);
+    }
+}
+
 #[twins]
 impl Twins<'_> {
     /// The weight's gradient goes to the sink as two factors: the output's gradient and the input.
@@ -75,6 +84,36 @@ impl Twins<'_> {
     ) -> (Tensor, Op) {
         let geometry = Geometry::new("conv2d", self.0.shape(), weight.shape(), options);
         convolved("conv2d", inputs![self, weight, bias], geometry)
+    }
+
+    /// The input gets the convolution of the gradient. The weight's goes to the sink as two factors.
+    pub fn conv_transpose2d(
+        self,
+        weight: &Tensor,
+        bias: Option<&Tensor>,
+        options: Convolution<2>,
+        output_padding: impl Sizes<2>,
+    ) -> (Tensor, Op) {
+        let extra = output_padding.per_axis();
+        let of = Geometry::transposed(self.0.shape(), weight.shape(), options, extra);
+        let [x, w] = factors([self.0, weight]);
+        let y = of.spread(&x, &w, bias);
+        let (x, w) = (kept_for(&w, &x), kept_for(&x, &w));
+        let images = SampleRule::Axis(&|input, axis| (input == 0 && axis == 0).then_some(0));
+        let inputs = inputs![self, weight, bias];
+        record("conv_transpose2d", inputs, y, images, move |to, [input, weight, bias]| {
+            if let Some(w) = &w {
+                to.give_stacked(input, rule!(|grad| grad.convolved(&of, w)));
+            }
+            if let Some(x) = &x {
+                let form = || Form::Product { input: x.clone(), product: Arc::new(Transposed(of)) };
+                to.give_factored(
+                    weight,
+                    rule!(|grad| (grad.clone(), form()), as x.to_conv_weight(&of, grad)),
+                );
+            }
+            to.give_broadcast(bias, rule!(|grad| grad.permute([0, 2, 3, 1])));
+        })
     }
 
     /// A window's first maximum, in row-major order, takes its gradient.

@@ -3,14 +3,20 @@
 
 pub(crate) use gradwright_macros::{graph, twins};
 pub(crate) use gradwright_tensor::internal::{
+    Arrangement, Contraction, Preparation, Stepped, broadcast, elements_for, expect_positions,
+    expect_scatter, resolve_axes, resolve_axis,
+};
+pub(crate) use gradwright_tensor::internal::{
     Binary, Dims, FUSED_INPUTS, Fused, Labels, Regions, Statistic, Unary,
 };
 pub(crate) use gradwright_tensor::{
     Attention, DType, Device, Interpolation, Keep, Operand, Reduction, Shape, Tensor, with_device,
 };
+pub(crate) use gradwright_tensor::{Axes, Axis, INFER};
 
 pub(crate) use crate::ops::Twins;
 pub(crate) use crate::ops::elementwise::{record_binary, record_unary};
+pub(crate) use crate::ops::join::cat;
 pub(crate) use crate::recording::samples::SampleRule::Elementwise;
 pub(crate) use crate::runtime::op::{Op, record_cut};
 pub(crate) use crate::runtime::pullback::Boxed;

@@ -86,6 +86,21 @@ impl Twins<'_> {
     }
 
     /// Cuts the gradient.
+    pub fn isinf(self) -> (Tensor, Op) {
+        record_cut("isinf", &inputs![self], self.0.isinf(), Elementwise)
+    }
+
+    /// Cuts the gradient.
+    pub fn floor_divide(self, other: impl Operand) -> (Tensor, Op) {
+        record_cut("floor_divide", &inputs![self, other], self.0.floor_divide(other), Elementwise)
+    }
+
+    /// Cuts the gradient.
+    pub fn remainder(self, other: impl Operand) -> (Tensor, Op) {
+        record_cut("remainder", &inputs![self, other], self.0.remainder(other), Elementwise)
+    }
+
+    /// Cuts the gradient.
     pub fn logical_not(self) -> (Tensor, Op) {
         record_cut("logical_not", &inputs![self], self.0.logical_not(), Elementwise)
     }
@@ -108,6 +123,11 @@ impl Twins<'_> {
     /// Cuts the gradient.
     pub fn ones_like(self) -> (Tensor, Op) {
         record_cut("ones_like", &inputs![self], self.0.ones_like(), Elementwise)
+    }
+
+    /// Cuts the gradient.
+    pub fn full_like(self, value: f64) -> (Tensor, Op) {
+        record_cut("full_like", &inputs![self], self.0.full_like(value), Elementwise)
     }
 
     /// Cuts the gradient.

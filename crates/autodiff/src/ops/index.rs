@@ -67,6 +67,18 @@ fn added_up(grad: &Tensor, index: &Tensor, scatter: &Scatter) -> Tensor {
     grad.new_zeros(&scatter.shape).index_add(scatter.axis, &index, &slices)
 }
 
+/// `grad` with zeros at the end of each axis, up to `shape`.
+#[graph]
+fn padded_to(grad: &Tensor, shape: &[usize]) -> Tensor {
+    let mut padded = grad.clone();
+    for (axis, &size) in shape.iter().enumerate() {
+        if size > grad.size(axis) {
+            padded = padded.pad(axis, 0, size - grad.size(axis), 0.0);
+        }
+    }
+    padded
+}
+
 /// The axes of `index` must be numbered as they are in the output.
 fn give_scattered(
     to: &mut Inputs<'_, '_>,
@@ -136,6 +148,19 @@ impl Twins<'_> {
         record("gather", inputs![self, index], y, SampleRule::Axis(&moved), move |to, [x, _]| {
             let shape = to.shape(x);
             to.give(x, rule!(|grad| grad.scattered(axis, &at, shape)));
+        })
+    }
+
+    /// The target gets the gradient, and the source its elements at `index`.
+    pub fn scatter_add(self, axis: impl Axis, index: &Tensor, source: &Tensor) -> (Tensor, Op) {
+        let (y, at) = (self.0.scatter_add(axis, index, source), index.clone());
+        let axis = resolve_axis("scatter_add", axis, self.0.shape());
+        let moved = |input, from| (input == 0 || from != axis).then_some(from);
+        let (inputs, samples) = (inputs![self, index, source], SampleRule::Axis(&moved));
+        record("scatter_add", inputs, y, samples, move |to, [x, _, source]| {
+            let shape = to.shape(source);
+            to.give(x, SAME);
+            to.give(source, rule!(|grad| padded_to(&grad.gather(axis, &at), shape)));
         })
     }
 

@@ -15,11 +15,13 @@ pub(crate) mod defining;
 mod definitions {
     include!(env!("GRADWRIGHT_DEFINITIONS"));
 }
+pub(crate) mod einsum;
 pub(crate) mod elementwise;
 mod fused;
 mod index;
 pub(crate) mod join;
 pub(crate) mod kernels;
+mod likelihood;
 mod matmul;
 mod norm;
 mod reduce;

@@ -83,6 +83,11 @@ impl Twins<'_> {
         pieces("split", self.0, &self.0.split_sizes(sizes, axis), axis)
     }
 
+    /// As for `split`.
+    pub fn chunk(self, chunks: usize, axis: impl Axis) -> (Vec<Tensor>, Split) {
+        pieces("chunk", self.0, &self.0.chunk(chunks, axis), axis)
+    }
+
     /// Stacks the slices' gradients, with zeros for a slice that has none.
     pub fn unbind(self, axis: impl Axis) -> (Vec<Tensor>, Split) {
         pieces("unbind", self.0, &self.0.unbind(axis), axis)

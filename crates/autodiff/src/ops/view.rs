@@ -1,6 +1,6 @@
 //! Rules for ops that rearrange a tensor.
 
-use gradwright_tensor::internal::resolve_axes;
+use gradwright_tensor::internal::{Stepped, resolve_axes};
 use gradwright_tensor::{Axes, Axis, Shape};
 
 use super::*;
@@ -89,6 +89,27 @@ impl Twins<'_> {
         let mut axes: Dims = (0..shape.len()).collect();
         axes.swap(resolve_axis("transpose", a, shape), resolve_axis("transpose", b, shape));
         permuted("transpose", inputs![self], &axes)
+    }
+
+    /// The slice gets the gradient, and the rest 0.
+    pub fn slice(
+        self,
+        axis: impl Axis,
+        start: impl Axis,
+        end: impl Axis,
+        step: usize,
+    ) -> (Tensor, Op) {
+        let slice = Stepped::new("slice", self.0.shape(), axis, [start, end], step);
+        let y = self.0.slice(axis, start, end, step);
+        record("slice", inputs![self], y, SampleRule::Elementwise, move |to, [x]| {
+            let (Stepped { axis, start, count, step }, shape) = (slice, to.shape(x));
+            if step == 1 {
+                let after = shape[axis] - start - count;
+                return to.give(x, rule!(|grad| grad.pad(axis, start, after, 0.0)));
+            }
+            let at = slice.positions();
+            to.give(x, rule!(|grad| grad.new_zeros([]).expand(shape).index_add(axis, &at, grad)));
+        })
     }
 
     /// Pads the gradient with zeros.

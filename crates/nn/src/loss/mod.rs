@@ -3,12 +3,14 @@
 //! None broadcasts its target: `[n]` against `[n, 1]` would silently compare every pair.
 
 mod binary;
+mod likelihood;
 mod multiclass;
 mod regression;
 
 pub use binary::*;
 pub use gradwright::Reduction;
 use gradwright::{DType, Tensor, graph};
+pub use likelihood::*;
 pub use multiclass::*;
 pub use regression::*;
 

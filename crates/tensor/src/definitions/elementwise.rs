@@ -117,6 +117,34 @@ unary! {
         },
     }
 
+    /// `clamp(x + 3, 0, 6)/6`.
+    ///
+    /// The derivative is `1/6` strictly between −3 and 3, else 0.
+    pub fn hardsigmoid(&self) {
+        value(Light): |x| (x + S::of(3.0)).within(S::ZERO, S::of(6.0)) / S::of(6.0),
+        gradient(Light, Input): |x, g| S::select(x.abs().below(S::of(3.0)), g / S::of(6.0), S::ZERO),
+    }
+
+    /// `clamp(x, 0, 6)`.
+    ///
+    /// The derivative is 1 strictly between 0 and 6, else 0.
+    pub fn relu6(&self) {
+        value(Light): |x| x.within(S::ZERO, S::of(6.0)),
+        gradient(Light, Output): |y, g| S::select(y.at_most(S::ZERO) | S::of(6.0).at_most(y), S::ZERO, g),
+    }
+
+    /// `x` above 0, else `alpha·(eˣ − 1)`. PyTorch's default is 1.
+    ///
+    /// The derivative is 1 above 0, else `alpha·eˣ`.
+    pub fn elu(&self, alpha: f64) {
+        value(Medium): |x| {
+            // In this form `eˣ − 1` keeps its precision near 0.
+            let half = (S::of(0.5) * x).tanh();
+            S::select(x.above(S::ZERO), x, alpha * (half + half) / (S::ONE - half))
+        },
+        gradient(Medium, Input): |x, g| S::select(x.above(S::ZERO), g, g * alpha * x.exp()),
+    }
+
     /// `max(x, 0)`. NaN stays NaN.
     ///
     /// The derivative is 1 above 0, else 0.

@@ -12,7 +12,7 @@ pub(super) fn mse(x: &Tensor, target: &Tensor, divisor: usize) -> Tensor {
 /// What each label weighs: 0 if it is ignored, and else its class's weight or 1.
 #[cfg_attr(twins, graph)]
 #[track_caller]
-pub(super) fn label_weights(
+pub(crate) fn label_weights(
     target: &Tensor,
     weights: Option<&Tensor>,
     ignore_index: i64,

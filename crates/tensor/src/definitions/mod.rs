@@ -4,13 +4,19 @@
 // In a doc comment of an op, the first paragraph gives the result and the second the gradient.
 
 mod attention;
+pub(crate) mod einsum;
 pub(crate) mod elementwise;
+mod folds;
 mod interpolate;
-mod losses;
+pub(crate) mod likelihood;
+pub(crate) mod losses;
 mod norms;
+mod picks;
+mod repeats;
 mod softmax;
 mod statistics;
 mod windows;
+mod writes;
 
 #[cfg(not(twins))]
 pub use self::interpolate::Interpolation;

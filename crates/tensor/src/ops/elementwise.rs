@@ -79,6 +79,12 @@ impl Tensor {
         mask.chosen("masked_fill", value.value(), self.value())
     }
 
+    /// The mask of +∞ and −∞.
+    #[track_caller]
+    pub fn isinf(&self) -> Tensor {
+        self.eq(f64::INFINITY).logical_or(&self.eq(f64::NEG_INFINITY))
+    }
+
     /// True where this mask is false.
     #[track_caller]
     pub fn logical_not(&self) -> Tensor {

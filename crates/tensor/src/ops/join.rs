@@ -95,6 +95,17 @@ impl Tensor {
         self.split_sizes(&sizes, axis)
     }
 
+    /// [`split`](Self::split) into pieces of `⌈size/chunks⌉`. As in PyTorch, there may be fewer
+    /// than `chunks`.
+    #[track_caller]
+    pub fn chunk(&self, chunks: usize, axis: impl Axis) -> Vec<Tensor> {
+        assert!(chunks > 0, "chunk: the number of pieces must be at least 1");
+        match self.shape()[resolve_axis("chunk", axis, self.shape())] {
+            0 => self.split_sizes(&vec![0; chunks], axis),
+            length => self.split(length.div_ceil(chunks), axis),
+        }
+    }
+
     /// Every slice along an axis, without that axis: the inverse of `stack`. Nothing is copied.
     #[track_caller]
     pub fn unbind(&self, axis: impl Axis) -> Vec<Tensor> {

@@ -67,7 +67,7 @@ pub fn run(case: &Case) -> Option<Results> {
 }
 
 /// Applies `remove` to the layer unless the config's `key` is true.
-fn unless<L>(config: Config<'_>, key: &str, layer: L, remove: fn(L) -> L) -> L {
+pub fn unless<L>(config: Config<'_>, key: &str, layer: L, remove: fn(L) -> L) -> L {
     if config.flag(key) { layer } else { remove(layer) }
 }
 
@@ -118,6 +118,37 @@ fn one_input(kind: &str, config: Config<'_>) -> Option<DynLayer> {
         }
         "adaptive_avg_pool2d" => {
             DynLayer::new(AdaptiveAvgPool2d::new(config.window::<2>("output_size")))
+        }
+        "conv_transpose2d" => {
+            let window = |key| config.window::<2>(key);
+            let layer = ConvTranspose2d::new(
+                size("in_channels"),
+                size("out_channels"),
+                window("kernel_size"),
+            )
+            .stride(window("stride"))
+            .padding(window("padding"))
+            .output_padding(window("output_padding"))
+            .dilation(window("dilation"))
+            .groups(size("groups"));
+            DynLayer::new(unless(config, "bias", layer, ConvTranspose2d::no_bias))
+        }
+        "max_pool1d" | "avg_pool1d" => {
+            let [size, stride, padding] =
+                ["kernel_size", "stride", "padding"].map(|key| config.window::<1>(key)[0]);
+            if kind == "max_pool1d" {
+                return Some(DynLayer::new(MaxPool1d::new(size).stride(stride).padding(padding)));
+            }
+            let layer = AvgPool1d::new(size).stride(stride).padding(padding);
+            DynLayer::new(layer.count_include_pad(config.flag("count_include_pad")))
+        }
+        "adaptive_avg_pool1d" => {
+            DynLayer::new(AdaptiveAvgPool1d::new(config.window::<1>("output_size")[0]))
+        }
+        "reflection_pad2d" => {
+            let [left, right, above, below] = config.window("padding");
+            assert!((left, above) == (right, below), "only even padding exists");
+            DynLayer::new(ReflectionPad2d::new([above, left]))
         }
         "batch_norm1d" | "batch_norm2d" => {
             norm!(BatchNorm::new(size("num_features")).momentum(config.real("momentum")), "affine")

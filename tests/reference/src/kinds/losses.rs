@@ -8,14 +8,17 @@ use crate::results::{NO_MODEL, Results};
 pub fn run(case: &Case) -> Option<Results> {
     let config = case.config();
     macro_rules! replay {
-        ($loss:expr) => {{
-            let loss = $loss.reduction(reduction(config.text("reduction")));
+        (as_it_is $loss:expr) => {{
+            let loss = $loss;
             let (x, target) = (case.input("x"), case.input("target"));
             let mut results = Results::default();
             results.add_inference(&["y"], &[loss.loss(x, target)]);
             results.differentiate(case, NO_MODEL, &["y"], forward!(loss.loss(x, target)));
             Some(results)
         }};
+        ($loss:expr) => {
+            replay!(as_it_is $loss.reduction(reduction(config.text("reduction"))))
+        };
     }
     match case.kind.as_str() {
         "mse" => replay!(Mse::new()),
@@ -30,6 +33,17 @@ pub fn run(case: &Case) -> Option<Results> {
                 .ignore_index(config.integer("ignore_index"))
                 .label_smoothing(config.real("label_smoothing"));
             replay!(with_input(case, "weight", loss, CrossEntropy::weight))
+        }
+        "nll" => {
+            let loss = Nll::new().ignore_index(config.integer("ignore_index"));
+            replay!(with_input(case, "weight", loss, Nll::weight))
+        }
+        "kl_div" => {
+            let loss = KlDiv::new().log_target(config.flag("log_target"));
+            match config.text("reduction") {
+                "batchmean" => replay!(as_it_is loss.batch_mean()),
+                _ => replay!(loss),
+            }
         }
         _ => None,
     }

@@ -53,7 +53,7 @@ fn input_names(case: &Case) -> Option<Vec<String>> {
         | "softplus" | "clamp" | "sum" | "mean" | "amax" | "max" | "var" | "logsumexp"
         | "softmax" | "log_softmax" | "normalize" | "reshape" | "expand" | "transpose"
         | "permute" | "narrow" | "split" | "topk" | "erf" | "rsqrt" | "hardswish"
-        | "interpolate" => &["x"],
+        | "interpolate" | "hardsigmoid" | "relu6" | "elu" => &["x"],
         _ => return None,
     };
     Some(names.iter().map(|&name| name.to_owned()).collect())
@@ -140,6 +140,9 @@ fn unary(kind: &str, config: Config<'_>, x: &Tensor) -> Tensor {
         "sigmoid" => x.sigmoid(),
         "silu" => x.silu(),
         "hardswish" => x.hardswish(),
+        "hardsigmoid" => x.hardsigmoid(),
+        "relu6" => x.relu6(),
+        "elu" => x.elu(config.real("alpha")),
         "sqrt" => x.sqrt(),
         "rsqrt" => x.rsqrt(),
         "log" => x.log(),

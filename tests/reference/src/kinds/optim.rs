@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gradwright::optim::AdjustLr;
 use gradwright::optim::{
     Adam, AdamW, Lamb, Norm, Optimizer, RmsProp, Schedule, Sgd, clip_grad_norm_by, clip_grad_value,
 };
@@ -15,6 +16,9 @@ pub fn run(case: &Case) -> Option<Results> {
     let (kind, config) = (case.kind.as_str(), case.config());
     if matches!(kind, "clip_grad_norm" | "clip_grad_value") {
         return Some(clip(case));
+    }
+    if kind == "plateau" {
+        return Some(plateau_rates(config));
     }
     let from_schedule = || schedule(kind, config).map(|schedule| rates(config, schedule));
     optimizer(kind, config).map(|optimizer| trajectory(case, optimizer)).or_else(from_schedule)
@@ -52,8 +56,41 @@ fn optimizer(kind: &str, config: Config<'_>) -> Option<Box<dyn Optimizer>> {
                 .always_adapt(config.flag("always_adapt"))
                 .max_grad_norm(config.optional("max_grad_norm", Config::real)),
         ),
+        "adagrad" => Box::new(
+            Adagrad::new(real("lr"))
+                .weight_decay(real("weight_decay"))
+                .lr_decay(real("lr_decay"))
+                .initial_accumulator_value(real("initial_accumulator_value"))
+                .eps(real("eps")),
+        ),
+        "adafactor" => {
+            let [eps1, eps2] = [0, 1].map(|at| config.0["eps"][at].as_f64());
+            let optimizer = Adafactor::new(real("lr")).weight_decay(real("weight_decay"));
+            let optimizer = optimizer.beta2_decay(real("beta2_decay")).d(real("d"));
+            Box::new(optimizer.eps(eps1, eps2.expect("`eps` ends in a number")))
+        }
+        "muon" => Box::new(muon(config)),
         _ => return None,
     })
+}
+
+fn muon(config: Config<'_>) -> Muon {
+    let [a, b, c] = config.reals("ns_coefficients").try_into().expect("there are three");
+    let adjust_lr = match config.text("adjust_lr_fn") {
+        "original" => AdjustLr::Original,
+        "match_rms_adamw" => AdjustLr::MatchRmsAdamW,
+        "spectral_unclamped" => AdjustLr::SpectralUnclamped,
+        other => panic!("there is no adjustment `{other}`"),
+    };
+    Muon::new(config.real("lr"))
+        .weight_decay(config.real("weight_decay"))
+        .momentum(config.real("momentum"))
+        .nesterov(config.flag("nesterov"))
+        .ns_coefficients(a, b, c)
+        .ns_steps(config.size("ns_steps"))
+        .eps(config.real("eps"))
+        .adjust_lr(adjust_lr)
+        .precision(if config.flag("bfloat16") { DType::BF16 } else { DType::F32 })
 }
 
 fn parameters(case: &Case, prefix: &str) -> BTreeMap<String, Param> {
@@ -108,8 +145,47 @@ fn schedule(kind: &str, config: Config<'_>) -> Option<Schedule> {
         "cosine" => Some(cosine()),
         "step" => Some(Schedule::step(config.size("step_size"), config.real("gamma"))),
         "warmup_cosine" => Some(warmed(cosine())),
+        "linear" => Some(Schedule::linear(
+            config.size("total_iters"),
+            config.real("start_factor"),
+            config.real("end_factor"),
+        )),
+        "multi_step" => {
+            Some(Schedule::multi_step(&config.sizes("milestones"), config.real("gamma")))
+        }
+        "one_cycle" => {
+            let [share, first, last] =
+                ["pct_start", "div_factor", "final_div_factor"].map(|key| config.real(key));
+            Some(Schedule::one_cycle(config.size("steps"), share, first, last))
+        }
+        "lambda" => {
+            let power = config.real("power");
+            Some(Schedule::from_fn(move |step| (step as f64 + 1.0).powf(power)))
+        }
         _ => None,
     }
+}
+
+/// The rate before each of the metrics.
+fn plateau_rates(config: Config<'_>) -> Results {
+    let plateau = if config.text("mode") == "max" { Plateau::max() } else { Plateau::min() };
+    let plateau = match config.text("threshold_mode") {
+        "abs" => plateau.absolute_threshold(config.real("threshold")),
+        _ => plateau.threshold(config.real("threshold")),
+    };
+    let mut plateau = plateau
+        .factor(config.real("factor"))
+        .patience(config.size("patience"))
+        .cooldown(config.size("cooldown"))
+        .min_lr(config.real("min_lr"));
+    let (mut optimizer, mut rates) = (Sgd::new(config.real("lr")), Vec::new());
+    for metric in config.reals("metrics") {
+        rates.push(Tensor::scalar(optimizer.lr()));
+        plateau.step(&mut optimizer, metric);
+    }
+    let mut results = Results::default();
+    results.add("lr", &stack(&rates, 0));
+    results
 }
 
 /// Reads each step's rate from how far it moves a parameter whose gradient is -1.

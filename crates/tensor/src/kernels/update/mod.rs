@@ -1,6 +1,8 @@
 //! The formula of each optimizer. The tensors of one call have one shape, device and float dtype.
 
+mod adagrad;
 mod precision;
 mod rules;
 
+pub use adagrad::AdagradStep;
 pub use rules::{AdamStep, Averaging, LambStep, RmsPropStep, SgdStep, Target};

@@ -8,10 +8,10 @@ use crate::precision::factors;
 /// The options of a convolution over `N` axes, for [`Tensor::conv1d`] and [`Tensor::conv2d`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Convolution<const N: usize> {
-    stride: [usize; N],
-    padding: [usize; N],
-    dilation: [usize; N],
-    groups: usize,
+    pub(super) stride: [usize; N],
+    pub(super) padding: [usize; N],
+    pub(super) dilation: [usize; N],
+    pub(super) groups: usize,
 }
 
 impl<const N: usize> Default for Convolution<N> {

@@ -2,6 +2,7 @@
 
 mod convolution;
 mod pooling;
+mod transposed;
 
 pub use convolution::Convolution;
 pub use pooling::Pooling;

@@ -10,7 +10,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use gradwright::__internal::{ParamIndex, Source, TracedOp};
 use gradwright::prelude::*;
-use gradwright::{Pass, gradcheck};
+use gradwright::{Pass, einsum, gradcheck};
 
 type Names = BTreeSet<&'static str>;
 

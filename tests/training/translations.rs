@@ -142,7 +142,7 @@ fn tensors(ran: &mut Vec<Ran>) {
         "x[:, 1:3] = y[:, :2]" => x.slice_scatter(&y.narrow(1, 0, 2), 1, 1, 3, 1);
         "ids // 2" => ids.floor_divide(2);
         "ids % 2" => ids.remainder(2);
-        "torch.einsum(\"ij,kj->ik\", x, y)" => einsum("ij,kj->ik", &[&x, &y]);
+        "torch.einsum(\"ij,kj->ik\", x, y)" => gradwright::einsum("ij,kj->ik", &[&x, &y]);
         "F.pad(x, (1, 2), \"reflect\")" => x.pad_reflect(-1, 1, 2);
         "x[mask] = 0" => x.masked_fill(&mask, 0.0);
         "torch.where(mask, x, y)" => mask.choose(&x, &y);

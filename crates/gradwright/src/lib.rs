@@ -19,14 +19,13 @@ pub use ndarray;
 
 /// What nearly every program needs: `use gradwright::prelude::*;`.
 pub mod prelude {
-    pub use crate::einsum;
     pub use crate::hooks::{At, Hookable, Hooks, Report};
     pub use crate::io::{Batches, Checkpoint};
     pub use crate::multiloss::{Aggregate, Aggregator, PcGrad};
     pub use crate::nn::{
         AdaptiveAvgPool1d, AvgPool1d, ConvTranspose2d, Dropout2d, Elu, Gru, Hardsigmoid, Hardswish,
         KlDiv, Lstm, MaxPool1d, Nll, ReflectionPad2d, Relu6, StochasticDepth,
-        TransformerDecoderLayer, TransformerEncoderLayer, kl_div, nll_loss, pad_sequence,
+        TransformerDecoderLayer, TransformerEncoderLayer,
     };
     pub use crate::nn::{
         AdaptiveAvgPool2d, AttentionHeads, AvgPool2d, BatchNorm, BceWithLogits, Conv1d, Conv2d,

@@ -1,5 +1,7 @@
 //! Each wrong argument panics at the caller's line, under the op's own name.
 
+use gradwright::einsum;
+use gradwright::nn::{kl_div, nll_loss, pad_sequence};
 use gradwright::prelude::*;
 
 use super::ints;

@@ -1,7 +1,8 @@
 //! Each op keeps samples apart, or refuses. A loss on labels weighs micro-batches by them.
 
-use gradwright::Pass;
+use gradwright::nn::nll_loss;
 use gradwright::prelude::*;
+use gradwright::{Pass, einsum};
 
 use super::ints;
 use crate::elementwise::misuse::refuses;

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeSet;
 
+use gradwright::nn::pad_sequence;
 use gradwright::prelude::*;
 
 use super::{assert_close, names};

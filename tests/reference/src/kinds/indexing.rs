@@ -1,5 +1,6 @@
 //! The `ops` that slice, repeat, read or write by index, and `prod`, `einsum` and those without a gradient.
 
+use gradwright::einsum;
 use gradwright::prelude::*;
 
 use crate::case::Case;

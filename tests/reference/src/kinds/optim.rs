@@ -145,7 +145,7 @@ fn schedule(kind: &str, config: Config<'_>) -> Option<Schedule> {
         "cosine" => Some(cosine()),
         "step" => Some(Schedule::step(config.size("step_size"), config.real("gamma"))),
         "warmup_cosine" => Some(warmed(cosine())),
-        "linear" => Some(Schedule::linear(
+        "linear_decay" => Some(Schedule::linear(
             config.size("total_iters"),
             config.real("start_factor"),
             config.real("end_factor"),

@@ -111,7 +111,7 @@ impl Equation {
         columns.retain(|label| !left.contains(label));
         // Samples usually come first in the output, and can be followed only as an outermost axis.
         for group in [&mut rows, &mut columns] {
-            group.sort_by_key(|label| self.output.iter().position(|own| own == label));
+            group.sort_by_key(|label| self.output.iter().take_while(|&own| own != label).count());
         }
         let size = |label: &Label| self.sizes[label];
         let arranged = |own: &[Label], matrix: [&[Label]; 2]| Arrangement {

@@ -1,45 +1,57 @@
 //! Dropping whole channels, and whole branches.
 
-use gradwright::{Layer, Module, Tensor, graph};
+use gradwright::{DType, Device, Layer, Mode, Module, Tensor, graph, with_device};
 
-use crate::Dropout;
-
-#[track_caller]
-fn dropout_for(layer: &str, p: f64) -> Dropout {
-    assert!((0.0..=1.0).contains(&p), "{layer}: the probability {p} is outside 0..=1");
-    Dropout::new(p)
+/// A dropout that draws once for a block of elements.
+#[derive(Module, Clone, Debug)]
+struct Blocks {
+    p: f64,
+    mode: Mode,
 }
 
-/// `x` with one draw for each position on its first `axes`.
-#[graph]
-#[track_caller]
-fn dropped_in_blocks(dropout: &Dropout, x: &Tensor, axes: usize) -> Tensor {
-    if !dropout.is_active() {
-        return x.clone();
+impl Blocks {
+    #[track_caller]
+    fn new(layer: &str, p: f64) -> Self {
+        assert!((0.0..=1.0).contains(&p), "{layer}: the probability {p} is outside 0..=1");
+        Self { p, mode: Mode::default() }
     }
-    let dtype = x.dtype();
-    // A half would round every factor the same way.
-    let ones = x.new_ones(blocks(x.shape(), axes)).to_dtype(dtype.computed());
-    let dropped = x * dropout.forward(&ones);
-    if dtype.is_half() { dropped.to_dtype(dtype) } else { dropped }
+
+    /// 0 or `1/(1 − p)` for each position on the first `axes` of `shape`, to broadcast over the rest.
+    fn factors(&self, shape: &[usize], axes: usize, dtype: DType, device: Device) -> Tensor {
+        let mut shape = shape.to_vec();
+        shape[axes..].fill(1);
+        let gain = if self.p < 1.0 { 1.0 / (1.0 - self.p) } else { 0.0 };
+        with_device(device, || Tensor::rand(shape).ge(self.p).to_dtype(dtype) * gain)
+    }
 }
 
-fn blocks(shape: &[usize], axes: usize) -> Vec<usize> {
-    shape.iter().enumerate().map(|(axis, &size)| if axis < axes { size } else { 1 }).collect()
+#[graph]
+impl Blocks {
+    #[track_caller]
+    fn dropped(&self, x: &Tensor, axes: usize) -> Tensor {
+        if self.p == 0.0 || !self.mode.is_training() {
+            return x.clone();
+        }
+        let dtype = x.dtype();
+        // A half would round every factor the same way.
+        let dropped = x * self.factors(x.shape(), axes, dtype.computed(), x.device());
+        if dtype.is_half() { dropped.to_dtype(dtype) } else { dropped }
+    }
 }
 
-/// [`Dropout`] of whole channels of `[batch, channels, height, width]`, for each sample apart.
+/// [`Dropout`](crate::Dropout) of whole channels of `[batch, channels, height, width]`, for each
+/// sample apart.
 #[derive(Module, Clone, Debug)]
 pub struct Dropout2d {
     #[module(flatten)]
-    dropout: Dropout,
+    blocks: Blocks,
 }
 
 impl Dropout2d {
     /// Drops with the probability `p`, from 0 to 1.
     #[track_caller]
     pub fn new(p: f64) -> Self {
-        Self { dropout: dropout_for("Dropout2d", p) }
+        Self { blocks: Blocks::new("Dropout2d", p) }
     }
 }
 
@@ -55,17 +67,18 @@ impl Layer for Dropout2d {
             dtype.is_float() && shape.len() == 4,
             "Dropout2d: needs floats of shape [batch, channels, height, width], not {dtype} {shape:?}"
         );
-        dropped_in_blocks(&self.dropout, x, 2)
+        self.blocks.dropped(x, 2)
     }
 }
 
-/// [`Dropout`] of whole samples, for a residual branch: `x + depth.forward(&branch)`.
+/// [`Dropout`](crate::Dropout) of whole samples, for a residual branch:
+/// `x + depth.forward(&branch)`.
 ///
 /// It is torchvision's `StochasticDepth` in `"row"` mode, and timm's `DropPath`.
 #[derive(Module, Clone, Debug)]
 pub struct StochasticDepth {
     #[module(flatten)]
-    dropout: Dropout,
+    blocks: Blocks,
     per_batch: bool,
 }
 
@@ -73,7 +86,7 @@ impl StochasticDepth {
     /// Drops with the probability `p`, from 0 to 1.
     #[track_caller]
     pub fn new(p: f64) -> Self {
-        Self { dropout: dropout_for("StochasticDepth", p), per_batch: false }
+        Self { blocks: Blocks::new("StochasticDepth", p), per_batch: false }
     }
 
     /// Whether one draw decides for the whole batch, as in torchvision's `"batch"` mode.
@@ -95,6 +108,6 @@ impl Layer for StochasticDepth {
             dtype.is_float() && !shape.is_empty(),
             "StochasticDepth: needs floats of shape [batch, …], not {dtype} {shape:?}"
         );
-        dropped_in_blocks(&self.dropout, x, usize::from(!self.per_batch))
+        self.blocks.dropped(x, usize::from(!self.per_batch))
     }
 }

@@ -23,12 +23,18 @@ pub mod prelude {
     pub use crate::io::{Batches, Checkpoint};
     pub use crate::multiloss::{Aggregate, Aggregator, PcGrad};
     pub use crate::nn::{
+        AdaptiveAvgPool1d, AvgPool1d, ConvTranspose2d, Dropout2d, Elu, Gru, Hardsigmoid, Hardswish,
+        KlDiv, Lstm, MaxPool1d, Nll, ReflectionPad2d, Relu6, StochasticDepth,
+        TransformerDecoderLayer, TransformerEncoderLayer,
+    };
+    pub use crate::nn::{
         AdaptiveAvgPool2d, AttentionHeads, AvgPool2d, BatchNorm, BceWithLogits, Conv1d, Conv2d,
         CrossEntropy, Dropout, Embedding, Flatten, Gelu, GeluTanh, GroupNorm, GruCell, Huber,
         Identity, L1, LayerNorm, LeakyRelu, Linear, LstmCell, MaxPool2d, Mse, MultiheadAttention,
         Reduction, Relu, RmsNorm, Sequential, Sigmoid, Silu, Tanh, bce_with_logits, cross_entropy,
         huber, l1, mse, summary,
     };
+    pub use crate::optim::{Adafactor, Adagrad, Muon, Plateau};
     pub use crate::optim::{
         Adam, AdamW, Lamb, Optimizer, RmsProp, Schedule, Sgd, clip_grad_norm, clip_grad_value,
     };

@@ -24,14 +24,14 @@ and constructors.
 
 /// The sections in order: the modules under `ops` and `definitions` that each lists, and its title.
 const TITLES: &[(&[&str], &str)] = &[
-    (&["elementwise", "arithmetic"], "Elementwise"),
-    (&["reduce", "statistics"], "Reductions"),
+    (&["elementwise", "arithmetic", "integers"], "Elementwise"),
+    (&["reduce", "statistics", "folds"], "Reductions"),
     (&["norm", "norms", "softmax", "losses", "loss_head"], "Normalisation and losses"),
-    (&["view"], "Views"),
+    (&["view", "slice"], "Views"),
     (&["arrange"], "Order along an axis"),
-    (&["join"], "Joining and splitting"),
-    (&["index"], "Indexing"),
-    (&["matmul", "sparse"], "Matrix products"),
+    (&["join", "repeats"], "Joining, splitting and repeating"),
+    (&["index", "scatter", "picks", "writes"], "Indexing"),
+    (&["matmul", "einsum", "sparse"], "Matrix products"),
     (&["conv", "windows"], "Convolution and pooling"),
     (&["interpolate"], "Resizing"),
     (&["attention"], "Attention"),

@@ -15,6 +15,7 @@ pub(crate) mod defining;
 mod definitions {
     include!(env!("GRADWRIGHT_DEFINITIONS"));
 }
+pub(crate) mod einsum;
 pub(crate) mod elementwise;
 mod fused;
 pub(crate) mod fusion;
@@ -22,6 +23,7 @@ mod index;
 pub(crate) mod join;
 pub(crate) mod kernels;
 mod loss_head;
+mod likelihood;
 mod matmul;
 mod norm;
 mod reduce;

@@ -12,6 +12,8 @@ pub struct Settings {
     /// The compute capability: 90 is 9.0.
     pub capability: usize,
     pub counts: bool,
+    /// Whether nothing is computed, and memory starts as zeros.
+    pub is_dry: bool,
     /// See the README.
     pub cudnn_trouble: usize,
     /// If not 0, only so many run of a grid that has [`HUGE_GRID`] blocks.
@@ -24,6 +26,7 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     driver_version: number("DRIVER", 13000),
     capability: number("CAPABILITY", 90),
     counts: number("COUNTS", 0) != 0,
+    is_dry: number("DRY", 0) != 0,
     cudnn_trouble: number("CUDNN_TROUBLE", 0),
     last_blocks: number("LAST_BLOCKS", 0),
 });

@@ -3,6 +3,7 @@
 use super::{Handles, Machine, Out, export, give};
 use crate::error::{Result, refuse};
 use crate::memory::{Clock, Stamp};
+use crate::settings::SETTINGS;
 
 const LEGACY_STREAM: usize = 1;
 const NON_BLOCKING: u32 = 1;
@@ -83,6 +84,9 @@ impl Machine {
         let (handle, device) = self.stream(stream)?;
         let clock = self.next_in(handle)?;
         let (stamp, clock) = (clock.advance(Handles::<Stream, 1>::index(handle)), clock.clone());
+        if SETTINGS.is_dry && reach == Reach::OwnDevice {
+            return Ok(());
+        }
         self.global.begin((reach == Reach::OwnDevice).then_some(device), stamp, &clock);
         if let Err(error) = work(self, stamp, &clock) {
             self.fault(device, error.within(what));

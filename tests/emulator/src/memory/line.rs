@@ -72,9 +72,9 @@ pub struct Hazard(pub &'static str, pub u64);
 impl Line {
     pub fn unwritten() -> Line {
         Line {
-            data: [POISON; LINE],
-            // The blocks that are left out would have written it.
-            initialised: if SETTINGS.last_blocks > 0 { u64::MAX } else { 0 },
+            data: [if SETTINGS.is_dry { 0 } else { POISON }; LINE],
+            // The work that is left out would have written it.
+            initialised: if SETTINGS.is_dry || SETTINGS.last_blocks > 0 { u64::MAX } else { 0 },
             last_write: Stamp::default(),
             last_reads: Default::default(),
             turn: 0,

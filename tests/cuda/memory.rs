@@ -39,7 +39,8 @@ fn batches_take_turns_in_a_few_blocks() {
 #[test]
 fn a_batch_lands_in_another_block_than_the_last() {
     let _alone = card_alone();
-    let (x, before) = (Tensor::ones([3 * BATCH]), CARD.memory().unwrap().held);
+    // No other test leaves a block of this size.
+    let (x, before) = (Tensor::ones([750_000]), CARD.memory().unwrap().held);
     let sums: Vec<Tensor> = (0..6).map(|_| x.to(CARD).narrow(0, 0, 2).sum(..)).collect();
     let blocks = (CARD.memory().unwrap().held - before) / (4 * x.numel());
     assert_eq!(blocks, if caches() { 2 } else { 0 });

@@ -45,6 +45,7 @@ pub use model::param::Param;
 pub use objective::{Loss, Losses, Objective};
 pub use ops::join::{cat, stack};
 pub use pass::{Outcome, Pass};
+pub use runtime::offload::with_offload;
 pub use runtime::outline::Outline;
 pub use sinks::Sink;
 pub use sinks::grads::Grads;
@@ -67,6 +68,7 @@ pub mod __private {
     pub use crate::pass::finish;
     pub use crate::recording::{Scope, is_active as is_recording};
     pub use crate::runtime::cotangent::{Cotangent, Key};
+    pub use crate::runtime::offload::Kept;
     pub use crate::runtime::outline::{Function, Site};
     pub use crate::runtime::pullback::{
         Backward, Boxed, Called, Plain, Pullback, RecordsItself, Slot, Step,
@@ -98,6 +100,7 @@ pub mod __internal {
     pub use gradwright_tensor::internal as tensor;
 
     pub use crate::model::hidden::expect_nothing_hidden;
+    pub use crate::model::home::Home;
     pub use crate::model::index::ParamIndex;
     pub use crate::model::journal::{BufferCell, undoing_buffer_writes};
     pub use crate::model::life::{Life, PrivateSteps};
@@ -108,6 +111,9 @@ pub mod __internal {
     pub use crate::runtime::edge::{OpInfo, Source};
     pub use crate::runtime::factored::Factored;
     pub use crate::runtime::linear_map::{LinearMap, record_linear};
+    pub use crate::runtime::lockstep::{
+        PASSED_OVER, note_collective, record_passed_over, record_reached,
+    };
     pub use crate::runtime::pullback::Pullback;
     pub use crate::runtime::trace::{Trace, TracedOp, Tracer};
     pub use crate::sinks::as_gradient;

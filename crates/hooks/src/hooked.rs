@@ -173,6 +173,10 @@ impl Collect for Hooked<'_, '_> {
         self.inner.ready(slot);
     }
 
+    fn end_block(&mut self, ids: &[u64]) {
+        self.inner.end_block(ids);
+    }
+
     fn tap(&mut self, name: &str, lane: usize, grad: &mut Tensor) {
         if !self.taps.contains(name) {
             self.taps.insert(name.to_owned());

@@ -100,6 +100,8 @@ pub trait Optimizer {
         self.state().check(&params, self.buffer_names());
 
         let (guards, has_guarded_kernels) = (grads.guards(trained), self.has_guarded_kernels());
+        // The first download would raise a guard's refusal in the middle of the step.
+        guards.keys().filter(|_| self.state().offloads).for_each(|device| device.synchronize());
 
         let mut work = Vec::with_capacity(params.len());
         for ((name, param), slot) in params.into_iter().zip(slots) {
@@ -162,7 +164,7 @@ pub trait Optimizer {
                         .zip(buffers)
                         .for_each(|(new, old)| *new = guard.choose(&*new, old));
                 }
-                self.state_mut().memories.insert(name, memory);
+                self.state_mut().put_memory(name, memory);
             }
         });
         self.state_mut().is_stepping = false;
@@ -179,6 +181,12 @@ pub trait Optimizer {
     #[track_caller]
     fn set_lr(&mut self, lr: f64) {
         self.state_mut().lr = range::non_negative("the learning rate", lr);
+    }
+
+    /// Whether to keep the state in host memory. Each parameter's then visits its device only for
+    /// its own update. No result changes, and a step waits for the device once for each parameter.
+    fn set_offload(&mut self, offloads: bool) {
+        self.state_mut().set_offload(offloads);
     }
 
     /// The number of steps taken, which is also the position in the schedule.

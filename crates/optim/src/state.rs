@@ -26,6 +26,8 @@ pub struct State {
     pub(crate) unfinished: Option<&'static str>,
     /// Set while a step updates parameters. Seen from outside, an update has panicked.
     pub(crate) is_stepping: bool,
+    /// Whether the tensors wait in host memory between steps.
+    pub(crate) offloads: bool,
     weight_decay: f64,
     pub(crate) schedule: Schedule,
     groups: Vec<Group>,
@@ -40,6 +42,12 @@ pub(crate) struct Memory {
     owner: Option<u64>,
     pub steps: usize,
     pub buffers: Vec<Tensor>,
+}
+
+impl Memory {
+    fn offload(&mut self) {
+        self.buffers.iter_mut().for_each(|buffer| *buffer = buffer.to(Device::Cpu));
+    }
 }
 
 /// The parameter to which a tensor of `named_state` belongs, unless it is the whole optimizer's.
@@ -61,6 +69,7 @@ impl State {
             first_lr: OnceLock::new(),
             unfinished: None,
             is_stepping: false,
+            offloads: false,
             weight_decay: 0.0,
             schedule: Schedule::constant(),
             groups: Vec::new(),
@@ -142,6 +151,19 @@ impl State {
         Memory { owner: Some(param.id()), steps: memory.steps + 1, ..memory }
     }
 
+    /// Takes back what [`take_memory`](Self::take_memory) lent.
+    pub(crate) fn put_memory(&mut self, name: String, mut memory: Memory) {
+        if self.offloads {
+            memory.offload();
+        }
+        self.memories.insert(name, memory);
+    }
+
+    pub(crate) fn set_offload(&mut self, offloads: bool) {
+        self.offloads = offloads;
+        self.memories.values_mut().filter(|_| offloads).for_each(Memory::offload);
+    }
+
     #[track_caller]
     fn expect_whole(&self, op: &str) {
         assert!(
@@ -199,6 +221,7 @@ impl State {
             self.first_lr = if steps > 0 { first_lr.into() } else { OnceLock::new() };
         }
         (self.steps, self.memories, self.is_stepping) = (steps, memories, false);
+        self.set_offload(self.offloads);
         Ok(())
     }
 

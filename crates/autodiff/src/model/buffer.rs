@@ -71,6 +71,12 @@ impl Buffer {
         }
     }
 
+    /// Makes this clone another name for `original`, so that a write to one shows in both.
+    #[doc(hidden)]
+    pub fn alias(&mut self, original: &Self) {
+        self.cell = original.cell.clone();
+    }
+
     /// What ranks need to average it, unless it is each rank's own.
     #[doc(hidden)]
     pub fn shared_cell(&self) -> Option<BufferCell> {

@@ -8,6 +8,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use gradwright_tensor::internal::{Fingerprint, packed};
 use gradwright_tensor::{Device, Tensor};
 
+use super::home::Home;
+
 /// The private steps that a parameter's values come from.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub enum PrivateSteps {
@@ -43,6 +45,7 @@ pub struct Life {
     is_watched: AtomicBool,
     fingerprint: Mutex<Fingerprint>,
     device: Mutex<Device>,
+    home: Mutex<Option<Arc<Home>>>,
     private_steps: Mutex<PrivateSteps>,
 }
 
@@ -64,8 +67,14 @@ impl Life {
             is_watched: AtomicBool::new(false),
             fingerprint: Mutex::default(),
             device: Mutex::new(device),
+            home: Mutex::default(),
             private_steps: Mutex::default(),
         })
+    }
+
+    /// The parameter's id.
+    pub fn id(&self) -> u64 {
+        self.id
     }
 
     /// How often the values have been replaced.
@@ -88,6 +97,11 @@ impl Life {
         self.is_watched.store(true, Relaxed);
     }
 
+    /// Whether ranks compare their replicas of it.
+    pub fn is_watched(&self) -> bool {
+        self.is_watched.load(Relaxed)
+    }
+
     /// Equal for equal values, so that ranks can compare their replicas.
     pub fn fingerprint(&self) -> Fingerprint {
         locked(&self.fingerprint).clone()
@@ -100,6 +114,15 @@ impl Life {
 
     pub(crate) fn note_move(&self, device: Device) {
         *locked(&self.device) = device;
+    }
+
+    /// The one rank that holds the values, unless all do.
+    pub fn home(&self) -> Option<Arc<Home>> {
+        locked(&self.home).clone()
+    }
+
+    pub(crate) fn note_home(&self, home: Option<Arc<Home>>) {
+        *locked(&self.home) = home;
     }
 
     /// Notes a gradient for the present values. It awaits its step until `holder` is dropped.

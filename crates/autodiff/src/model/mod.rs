@@ -4,6 +4,7 @@ pub(crate) mod buffer;
 mod clones;
 pub(crate) mod fields;
 pub(crate) mod hidden;
+pub(crate) mod home;
 pub(crate) mod index;
 pub(crate) mod journal;
 pub(crate) mod life;

@@ -1,6 +1,9 @@
 //! Whether a layer trains or evaluates.
 
-use crate::recording;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use crate::{DynLayer, recording};
 
 /// A field for layers that act differently in training, such as dropout.
 ///
@@ -13,11 +16,23 @@ pub struct Mode {
     pub is_pinned: bool,
     #[doc(hidden)]
     pub is_frozen: bool,
+    peers: Option<Arc<AssertUnwindSafe<DynLayer>>>,
 }
 
 impl Mode {
     /// Whether the layer should train now.
     pub fn is_training(&self) -> bool {
         !(self.is_pinned || self.is_frozen) && recording::is_training()
+    }
+
+    /// For a layer whose statistics span the ranks: a layer that joins all their rows.
+    #[doc(hidden)]
+    pub fn peers(&self) -> Option<&DynLayer> {
+        self.peers.as_ref().map(|peers| &peers.0)
+    }
+
+    #[doc(hidden)]
+    pub fn set_peers(&mut self, all_gather: DynLayer) {
+        self.peers = Some(Arc::new(AssertUnwindSafe(all_gather)));
     }
 }

@@ -10,6 +10,7 @@ use gradwright_tensor::internal::{Data, OperandValue, Origin, ParamTag, Tag, set
 use gradwright_tensor::{DType, Device, Operand, Tensor};
 
 use super::clones;
+use super::home::Home;
 use super::life::{Descent, Life};
 use super::state::as_state;
 use crate::recording;
@@ -25,6 +26,8 @@ pub struct Param {
     life: Arc<Life>,
     /// Whether this is a clone made inside a pass. Writing to it leaves the parameter alone.
     is_stand_in: bool,
+    /// Set if one rank alone holds the values. On the others, `value` is a placeholder.
+    home: Option<Arc<Home>>,
     /// See [`hidden`](super::hidden).
     _visible_in_types: PhantomPinned,
 }
@@ -40,7 +43,8 @@ impl Param {
 
     fn born(value: Tensor, descent: impl FnOnce(u64) -> Descent) -> Self {
         let life = Life::new(value.device(), descent);
-        let mut param = Self { value, life, is_stand_in: false, _visible_in_types: PhantomPinned };
+        let mut param =
+            Self { value, life, is_stand_in: false, home: None, _visible_in_types: PhantomPinned };
         param.retag(0, false);
         param
     }
@@ -69,7 +73,17 @@ impl Param {
 
     /// Edits the values in place. The edit may change the dtype, but not the shape.
     #[doc(hidden)]
+    #[track_caller]
     pub fn update(&mut self, edit: impl FnOnce(&mut Tensor)) {
+        if self.is_stand_in {
+            self.home = None;
+        } else if let Some(home) = self.elsewhere() {
+            home.refuse_write();
+        }
+        self.update_or_placeholder(edit);
+    }
+
+    fn update_or_placeholder(&mut self, edit: impl FnOnce(&mut Tensor)) {
         let frozen = self.is_frozen();
         edit(&mut self.value);
         if !self.is_stand_in {
@@ -79,7 +93,7 @@ impl Param {
 
     pub(super) fn move_to(&mut self, device: Device) {
         if self.device() != device {
-            self.update(|value| *value = value.to(device));
+            self.update_or_placeholder(|value| *value = value.to(device));
             if !self.is_stand_in {
                 self.life.note_move(device);
             }
@@ -89,6 +103,12 @@ impl Param {
     /// Whether passes skip this parameter.
     pub fn is_frozen(&self) -> bool {
         matches!(tag(&self.value).origin, Origin::Param(ParamTag { frozen: true, .. }))
+    }
+
+    /// Whether this rank holds the values. That is false only if they are sharded, or an expert's, and
+    /// on another rank. Reading them then panics, though the shape, dtype and device are known.
+    pub fn is_here(&self) -> bool {
+        self.elsewhere().is_none()
     }
 
     pub(crate) fn set_frozen(&mut self, frozen: bool) {
@@ -118,11 +138,12 @@ impl Param {
         clones::count();
         let value = self.value.clone();
         if recording::is_active() {
-            let life = self.life.clone();
-            return Self { value, life, is_stand_in: true, _visible_in_types: PhantomPinned };
+            let (life, home) = (self.life.clone(), self.home.clone());
+            return Self { value, life, is_stand_in: true, home, _visible_in_types: PhantomPinned };
         }
         let mut copy = Self::born(value, descent);
         copy.set_frozen(self.is_frozen());
+        copy.set_home(self.home.clone());
         copy.life.inherit(self.life.private_steps().clone());
         copy
     }
@@ -144,6 +165,64 @@ impl Param {
     }
 }
 
+/// A parameter that one rank holds. The methods of [`Tensor`] that are repeated here read no values,
+/// and so work on every rank.
+#[doc(hidden)]
+impl Param {
+    pub fn shape(&self) -> &[usize] {
+        self.value.shape()
+    }
+
+    pub fn numel(&self) -> usize {
+        self.value.numel()
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.value.dtype()
+    }
+
+    pub fn device(&self) -> Device {
+        self.value.device()
+    }
+
+    pub fn home(&self) -> Option<&Home> {
+        self.home.as_deref()
+    }
+
+    /// Its home, if that is another rank.
+    #[inline]
+    pub fn elsewhere(&self) -> Option<&Home> {
+        self.home().filter(|home| !home.is_here)
+    }
+
+    /// The values or, if they are elsewhere, one NaN that is repeated to their shape.
+    pub fn or_placeholder(&self) -> &Tensor {
+        &self.value
+    }
+
+    /// Leaves the values to one rank, and frees them on any other.
+    pub fn leave_to(&mut self, home: Home) {
+        if !home.is_here {
+            self.update(|value| *value = value.new_full([], f64::NAN).expand(value.shape()));
+        }
+        self.set_home(Some(Arc::new(home)));
+    }
+
+    /// Makes a clone whole, with the values that its home has sent.
+    pub fn fill(&mut self, mut values: Tensor) {
+        set_tag(&mut values, tag(&self.value));
+        self.value = values;
+        self.set_home(None);
+    }
+
+    fn set_home(&mut self, home: Option<Arc<Home>>) {
+        if !self.is_stand_in {
+            self.life.note_home(home.clone());
+        }
+        self.home = home;
+    }
+}
+
 impl Clone for Param {
     fn clone(&self) -> Self {
         self.copy(|_| self.life.descent)
@@ -152,7 +231,12 @@ impl Clone for Param {
 
 impl ops::Deref for Param {
     type Target = Tensor;
+    #[inline]
+    #[track_caller]
     fn deref(&self) -> &Tensor {
+        if let Some(home) = self.elsewhere() {
+            home.refuse_read();
+        }
         &self.value
     }
 }
@@ -171,13 +255,14 @@ impl Borrow<Tensor> for &Param {
 
 impl fmt::Debug for Param {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_tuple("Param").field(&self.value).finish()
+        let shown: &dyn fmt::Debug = self.elsewhere().map_or(&self.value, |home| home);
+        f.debug_tuple("Param").field(shown).finish()
     }
 }
 
 impl fmt::Display for Param {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(&self.value, f)
+        fmt::Display::fmt(&**self, f)
     }
 }
 
@@ -194,14 +279,14 @@ macro_rules! operators {
                 type Output = Tensor;
                 #[track_caller]
                 fn $method(self, other: R) -> Tensor {
-                    ops::$trait::$method(&self.value, other)
+                    ops::$trait::$method(&self as &Tensor, other)
                 }
             }
             impl ops::$trait<$param> for f64 {
                 type Output = Tensor;
                 #[track_caller]
                 fn $method(self, other: $param) -> Tensor {
-                    ops::$trait::$method(self, &other.value)
+                    ops::$trait::$method(self, &other as &Tensor)
                 }
             }
         )*
@@ -209,7 +294,7 @@ macro_rules! operators {
             type Output = Tensor;
             #[track_caller]
             fn neg(self) -> Tensor {
-                -&self.value
+                -(&self as &Tensor)
             }
         }
     };

@@ -99,6 +99,9 @@ pub trait Collect {
     /// The last use of a parameter has been swept, whether or not any gave a gradient.
     fn ready(&mut self, _slot: usize) {}
 
+    /// A block whose parameters were gathered from their ranks has been swept. These are their ids.
+    fn end_block(&mut self, _ids: &[u64]) {}
+
     /// The gradient of an activation marked with `tap`, which the sink may replace.
     fn tap(&mut self, _name: &str, _lane: usize, _grad: &mut Tensor) {}
 

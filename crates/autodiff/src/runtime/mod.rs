@@ -6,6 +6,8 @@ pub(crate) mod edge;
 pub(crate) mod factored;
 pub(crate) mod inputs;
 pub(crate) mod linear_map;
+pub(crate) mod lockstep;
+pub(crate) mod offload;
 pub(crate) mod op;
 pub(crate) mod outline;
 mod parts;

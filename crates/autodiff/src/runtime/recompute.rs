@@ -9,6 +9,7 @@ use gradwright_tensor::{
 };
 
 use super::cotangent::Cotangent;
+use super::lockstep::collectives;
 use super::outline::Outline;
 use super::pullback::{Boxed, Pullback};
 use super::region::take_unclaimed;
@@ -47,6 +48,8 @@ struct Replay<P> {
     threads: usize,
     placed_on: Device,
     precision: DType,
+    /// Whether other ranks take part, and so count on the replay.
+    communicates: bool,
     at: &'static Location<'static>,
 }
 
@@ -70,6 +73,7 @@ impl<P: Pullback> Recompute<P> {
         recording::with(|recording| recording.progress = Progress { saving: false, ..start });
         let (before, posts_inputs) =
             recording::with(|recording| (take_unclaimed(recording), recording.has_regions()));
+        let collectives_before = collectives();
         let ((output, skeleton), buffers) = journal::noting_reads(first);
         let skeleton = (skeleton, recording::with(take_unclaimed));
         let (end, unread) = recording::with(|recording| {
@@ -91,6 +95,7 @@ impl<P: Pullback> Recompute<P> {
             threads,
             placed_on,
             precision: precision(),
+            communicates: collectives() != collectives_before,
             at,
         };
         (
@@ -138,6 +143,7 @@ impl<P> Replay<P> {
 
     fn is_needed(&self, d_out: &Cotangent, sweep: &mut Sweep<'_>) -> bool {
         d_out.any_value().is_some()
+            || (self.communicates && !sweep.started_lanes().is_empty())
             || sweep.has_mail_for(self.start.next_serial + 1..=self.end.next_serial)
     }
 }

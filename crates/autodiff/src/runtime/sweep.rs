@@ -197,6 +197,11 @@ impl<'a> Sweep<'a> {
         }
     }
 
+    /// See [`Collect::end_block`].
+    pub fn end_block(&mut self, ids: &[u64]) {
+        self.sink.end_block(ids);
+    }
+
     pub(crate) fn tap(&mut self, name: &str, lane: usize, grad: &mut Tensor) {
         self.sink.tap(name, lane, grad);
     }

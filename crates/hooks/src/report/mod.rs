@@ -53,6 +53,14 @@ pub enum Reason {
     RoutedAway,
     /// It is frozen.
     Frozen,
+    /// It is in an expert of a mixture, and the gate sent that expert no token, on any rank.
+    NoToken,
+    /// It is in an expert that runs on another rank, whose report says what it gets there.
+    #[non_exhaustive]
+    OnAnotherRank {
+        /// That rank.
+        rank: usize,
+    },
 }
 
 /// An op, and where the source calls it.
@@ -127,6 +135,10 @@ impl fmt::Display for Report {
             match (reason, norm) {
                 (None, Some(norm)) => writeln!(f, "norm {norm:.3e}"),
                 (None, None) => writeln!(f, "reached"),
+                (Some(reason @ Reason::OnAnotherRank { .. }), None) => writeln!(f, "{reason}"),
+                (Some(reason @ Reason::OnAnotherRank { .. }), Some(norm)) => {
+                    writeln!(f, "norm {norm:.3e}; {reason}")
+                }
                 (Some(reason), None) => writeln!(f, "no gradient: {reason}"),
                 (Some(reason), Some(norm)) => {
                     writeln!(f, "norm {norm:.3e}, none of it from this pass: {reason}")
@@ -134,7 +146,12 @@ impl fmt::Display for Report {
             }?;
         }
         let reached = self.0.iter().filter(|entry| entry.reason.is_none()).count();
-        write!(f, "{reached} of {} parameters get a gradient", self.0.len())
+        let is_away = |entry: &&Entry| matches!(entry.reason, Some(Reason::OnAnotherRank { .. }));
+        write!(f, "{reached} of {} parameters get a gradient", self.0.len())?;
+        match self.0.iter().filter(is_away).count() {
+            0 => Ok(()),
+            away => write!(f, " here, and {away} more run on other ranks"),
+        }
     }
 }
 
@@ -152,6 +169,8 @@ impl fmt::Display for Reason {
             Self::Unused(op) => write!(f, "no loss uses the result of {op}"),
             Self::RoutedAway => write!(f, "routed away"),
             Self::Frozen => write!(f, "frozen"),
+            Self::NoToken => write!(f, "the gate sent its expert no token"),
+            Self::OnAnotherRank { rank } => write!(f, "its expert runs on rank {rank}"),
         }
     }
 }

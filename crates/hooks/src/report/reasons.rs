@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gradwright_autodiff::__internal::{Field, OpInfo, Source, Trace};
+use gradwright_autodiff::__internal::{Field, OpInfo, PASSED_OVER, Source, Trace};
 use gradwright_autodiff::Param;
 
 use super::{OpSite, Reason};
@@ -62,7 +62,14 @@ impl<'a> Analysis<'a> {
         if self.trained.contains(&id) {
             return None;
         }
-        Some(match self.param_readers.get(&id) {
+        let readers = self.param_readers.get(&id);
+        if readers.is_some_and(|readers| readers.iter().all(|op| op.name == PASSED_OVER)) {
+            return Some(Reason::NoToken);
+        }
+        if let Some(home) = param.elsewhere().filter(|home| home.is_expert && !param.is_frozen()) {
+            return Some(Reason::OnAnotherRank { rank: home.rank });
+        }
+        Some(match readers {
             Some(_) if self.reached.contains(&id) => Reason::RoutedAway,
             Some(readers) => self.dead_end(readers),
             None if param.is_frozen() => Reason::Frozen,

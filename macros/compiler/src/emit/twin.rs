@@ -143,13 +143,16 @@ fn recomputed(signature: &Signature, recording: TokenStream) -> TokenStream {
                     quote!(::std::borrow::ToOwned::to_owned),
                     quote!(::std::borrow::Borrow::borrow),
                 );
-                match &*typed.ty {
-                    Type::Reference(_) => (quote!(#own(#name)), quote!(#borrow(&#copy))),
+                let back = quote!((*#copy.lend()));
+                let (keep, lend) = match &*typed.ty {
+                    Type::Reference(_) => (quote!(#own(#name)), quote!(#borrow(&#back))),
                     ty if text::of(ty).replace(' ', "").starts_with("Option<&") => {
-                        (quote!(#name.map(#own)), quote!(#copy.as_ref().map(#borrow)))
+                        (quote!(#name.map(#own)), quote!(#back.as_ref().map(#borrow)))
                     }
-                    _ => (quote!(#name.clone()), quote!(#copy.clone())),
-                }
+                    _ => (quote!(#name.clone()), quote!(#back.clone())),
+                };
+                let runtime = runtime(span);
+                (quote!(#runtime::Kept::new(#keep)), lend)
             }
         };
         copies.push(quote!(let #copy = #keep;));

@@ -67,20 +67,25 @@ impl Grads {
     #[track_caller]
     pub fn get(&self, name: &str) -> Option<&Tensor> {
         self.expect_whole("Grads::get");
-        self.slot(self.index.slot_named(name))
+        let slot = self.index.slot_named(name);
+        self.expect_at_hand("Grads::get", [slot]);
+        self.slot(slot)
     }
 
     /// The gradient of a parameter.
     #[track_caller]
     pub fn of(&self, param: &Param) -> Option<&Tensor> {
         self.expect_whole("Grads::of");
-        self.slot(self.slot_of("Grads::of", param))
+        let slot = self.slot_of("Grads::of", param);
+        self.expect_at_hand("Grads::of", [slot]);
+        self.slot(slot)
     }
 
     /// The gradients that are present, in declaration order.
     #[track_caller]
     pub fn iter(&self) -> impl Iterator<Item = (&str, &Tensor)> {
         self.expect_whole("Grads::iter");
+        self.expect_at_hand("Grads::iter", self.index.slots());
         self.index.slots().filter_map(|slot| Some((self.index.name(slot), self.slot(slot)?)))
     }
 
@@ -88,6 +93,7 @@ impl Grads {
     #[track_caller]
     pub fn set(&mut self, name: &str, grad: Tensor) {
         let slot = self.index.slot_named(name);
+        self.expect_at_hand("Grads::set", [slot]);
         self.set_unclipped(slot, grad);
         self.entries[slot].leftover = Leftover::default();
     }
@@ -103,6 +109,7 @@ impl Grads {
         self.expect_whole("Grads::update");
         let mut edited = Vec::new();
         for slot in self.index.slots_of("Grads::update", part) {
+            self.expect_at_hand("Grads::update", [slot]);
             if let Some(grad) = self.slot(slot).map(|grad| edit(self.index.name(slot), grad)) {
                 self.expect_fit(slot, &grad);
                 edited.push((slot, grad));

@@ -14,6 +14,9 @@ pub struct Ranks {
     standing: Standing,
     /// Set while each gradient is on its owner alone.
     shard: Option<ShardSum>,
+    /// Whether the gradients of parameters that one rank holds have left for it, ahead of the
+    /// reduction. Clearing resets it, which tells that rank to drop them.
+    pub has_sent_ahead: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -76,7 +79,7 @@ impl Ranks {
 
     pub(super) fn clear(&mut self) {
         self.agree();
-        self.shard = None;
+        (self.shard, self.has_sent_ahead) = (None, false);
     }
 
     pub(super) fn note_local_change(&mut self) {
@@ -112,6 +115,26 @@ impl Grads {
 
     pub fn ranks_mut(&mut self) -> &mut Ranks {
         &mut self.ranks
+    }
+
+    /// Does all that adding a gradient does, for one that is sent ahead to its rank instead.
+    pub fn note_sent_ahead(&mut self, slot: usize) {
+        self.entry_to_add_to(slot);
+    }
+
+    /// Panics if one of these slots lacks what has been sent ahead.
+    #[track_caller]
+    pub(super) fn expect_at_hand(&self, op: &str, slots: impl IntoIterator<Item = usize>) {
+        if !self.ranks.has_sent_ahead {
+            return;
+        }
+        if let Some(slot) = slots.into_iter().find(|&slot| self.index.life(slot).home().is_some()) {
+            panic!(
+                "{op}: `{}` is on one rank alone, and its gradient left for that rank during the \
+                 backward pass. Call `reduce()` first, or edit each pass's gradient with a hook",
+                self.index.name(slot)
+            );
+        }
     }
 
     /// Panics if an edit that is not linear would be made to each rank's part on its own.

@@ -127,6 +127,7 @@ impl Grads {
     #[track_caller]
     pub fn divide(&mut self, count: usize) {
         self.expect_whole("Grads::divide");
+        self.expect_at_hand("Grads::divide", self.index.slots());
         assert!(
             self.entries.iter().all(|entry| entry.share.count.is_none()),
             "Grads::divide: the gradients are already a mean, after `batch` or `divide`"

@@ -8,7 +8,8 @@ use gradwright_autodiff::{Buffer, Device, Module, Params, Tensor, with_device};
 
 use crate::error::{Fault, shape_text};
 use crate::format::{Contents, TensorSource};
-use crate::{Error, Mismatch, private_steps, state_dict};
+use crate::weights::state_or_placeholders;
+use crate::{Error, Mismatch, private_steps};
 
 /// The buffer that many published files lack. PyTorch does not ask for it either.
 const OPTIONAL: &str = "num_batches_tracked";
@@ -31,7 +32,7 @@ pub(crate) fn fit<'a>(
         }
     }
     let mut unused: BTreeSet<&str> = sources.keys().copied().collect();
-    for (name, old) in state_dict(model) {
+    for (name, old) in state_or_placeholders(model) {
         let find = |name: &String| sources.get_key_value(name.as_str());
         let Some((given_as, &new)) = find(&name).or_else(|| find(aliases.get(&name)?)) else {
             if name.rsplit('.').next() != Some(OPTIONAL) {
@@ -92,7 +93,9 @@ impl Fitting<'_> {
             Ok::<_, Error>(())
         };
         for (name, param) in model.named_params() {
-            claim(name, param)?;
+            if param.is_here() {
+                claim(name, param)?;
+            }
         }
         for (name, buffer) in model.named_buffers() {
             edit(buffer, |old| claim(name, old))?;
@@ -111,7 +114,9 @@ impl Fitting<'_> {
         for (name, param) in model.named_params_mut() {
             if self.0.contains_key(&name) {
                 let mut written = Ok(());
-                param.update(|target| written = write(&name, target));
+                if param.is_here() {
+                    param.update(|target| written = write(&name, target));
+                }
                 param.life().inherit(private_steps.clone());
                 written?;
             }

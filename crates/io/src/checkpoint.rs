@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use gradwright_autodiff::__internal::tensor::{RandomState, Stream};
+use gradwright_autodiff::__internal::tensor::{RandomState, Stream, placed_on};
 use gradwright_autodiff::{DType, Module, Params, Tensor};
 
 use crate::assign::fit;
@@ -11,7 +11,8 @@ use crate::elements::on_host;
 use crate::error::invalid;
 use crate::format::{Contents, MODEL, VERSION, VERSION_KEY};
 use crate::held_still::{self, HeldStill};
-use crate::{Error, finite, private_steps, state_dict};
+use crate::weights::state_or_placeholders;
+use crate::{Error, finite, private_steps, spread};
 
 const RANDOM: &str = "random_state";
 const RANKS_RANDOM: &str = "random_states_of_ranks";
@@ -27,11 +28,11 @@ const SMALL: usize = 1 << 20;
 /// It is one safetensors file, so its parts are always from the same step.
 #[derive(Clone, Debug)]
 pub struct Checkpoint {
-    contents: Contents,
+    pub(crate) contents: Contents,
     random: RandomState,
     position: u64,
     /// The names of the model's parameters, where they are known.
-    params: BTreeSet<String>,
+    pub(crate) params: BTreeSet<String>,
     /// A parameter whose gradient still awaited its step.
     unstepped: Option<String>,
     allows_non_finite: bool,
@@ -44,7 +45,8 @@ impl Checkpoint {
     #[track_caller]
     pub fn new(model: &(impl Params + ?Sized)) -> Self {
         let mut contents = Contents::default();
-        contents.add(MODEL, state_dict(model));
+        contents.add(MODEL, state_or_placeholders(model));
+        spread::leave_out_placeholders(model, &mut contents);
         contents.metadata.insert(VERSION_KEY.into(), VERSION.to_string());
         held_still::write(model, &mut contents);
         private_steps::write(model, &mut contents);
@@ -102,6 +104,7 @@ impl Checkpoint {
             );
             return Err(why.at(path.as_ref()));
         }
+        spread::expect_all_at_hand(&self.contents, path.as_ref())?;
         let mut contents = self.contents.clone();
         let RandomState { own, ranks } = &self.random;
         contents.set(RANDOM, streams_to_tensor(&[*own], &[Stream::WORDS]));
@@ -173,6 +176,13 @@ impl Checkpoint {
             return Err(invalid!("the checkpoint has no section `{name}`").at(&self.source));
         }
         Ok(tensors)
+    }
+
+    /// One tensor of a [section](Self::section), without reading the others.
+    pub fn tensor(&self, section: &str, name: &str) -> Result<Tensor, Error> {
+        let lacking = || invalid!("the section `{section}` has no `{name}`").at(&self.source);
+        let source = self.contents.tensors.get(&format!("{section}/{name}")).ok_or_else(lacking)?;
+        Ok(source.read()?.to(placed_on()))
     }
 
     /// The position in the data, or 0 if none was recorded.

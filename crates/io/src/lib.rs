@@ -26,6 +26,7 @@ mod metrics;
 mod mismatch;
 mod numpy;
 mod private_steps;
+mod spread;
 mod stream;
 mod table;
 mod weights;

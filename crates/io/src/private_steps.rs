@@ -7,7 +7,7 @@ use crate::error::{Fault, invalid};
 use crate::format::{Contents, VERSION_KEY};
 
 /// Rows of sampling rate, noise multiplier and steps, with all numbers parted by spaces.
-const KEY: &str = "gradwright_private_steps";
+pub(crate) const KEY: &str = "gradwright_private_steps";
 
 /// Notes, for each setting, the most steps that any parameter of `model` has taken with it.
 pub(crate) fn write(model: &(impl Params + ?Sized), contents: &mut Contents) {

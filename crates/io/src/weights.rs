@@ -66,9 +66,19 @@ fn load_file(
 /// A pass refuses those that it took itself, because no gradient would reach the parameters.
 #[track_caller]
 pub fn state_dict(model: &(impl Params + ?Sized)) -> Vec<(String, Tensor)> {
+    for (_, param) in model.named_params() {
+        let _refused_if_it_is_on_another_rank: &Tensor = param;
+    }
+    state_or_placeholders(model)
+}
+
+/// The same, with a placeholder for each parameter that is on another rank.
+#[track_caller]
+pub(crate) fn state_or_placeholders(model: &(impl Params + ?Sized)) -> Vec<(String, Tensor)> {
     expect_nothing_hidden(model);
     let mut params = Vec::new();
     for (name, param) in model.named_params() {
+        let param = param.or_placeholder();
         let mut value = param.detach();
         if is_recording() {
             derive_from(&mut value, param);

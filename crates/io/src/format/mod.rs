@@ -6,7 +6,7 @@ mod shards;
 mod source;
 mod write;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use gradwright_autodiff::__internal::tensor::placed_on;
@@ -29,6 +29,8 @@ const MAX_HEADER_BYTES: usize = 100_000_000;
 pub(crate) struct Contents {
     pub tensors: BTreeMap<String, TensorSource>,
     pub metadata: BTreeMap<String, String>,
+    /// The names of the tensors that belong here, but that only another rank has.
+    pub on_other_ranks: BTreeSet<String>,
     /// One for each file that has a checksum.
     checksummed: Vec<checksum::Checksummed>,
 }

@@ -52,7 +52,8 @@ fn open(path: &Path) -> Result<Contents, Fault> {
     let sources = tensors.iter().map(|t| (t.name.clone(), TensorSource::File(t.clone()))).collect();
     let claim = metadata.get(TENSORS_KEY).cloned();
     let claim = claim.map(|checksum| Checksummed { path: path.to_owned(), checksum, tensors });
-    Ok(Contents { tensors: sources, metadata, checksummed: Vec::from_iter(claim) })
+    let checksummed = Vec::from_iter(claim);
+    Ok(Contents { tensors: sources, metadata, checksummed, ..Contents::default() })
 }
 
 fn check_metadata(

@@ -14,12 +14,14 @@ use super::checksum;
 use crate::Error;
 use crate::elements::{Elements, Encoding};
 use crate::error::{Fault, brief, invalid};
+use crate::spread::Borrowed;
 use crate::stream::skip_rest;
 
 #[derive(Clone, Debug)]
 pub(crate) enum TensorSource {
     Memory(Tensor),
     File(Arc<StoredTensor>),
+    Borrowed(Arc<Borrowed>),
 }
 
 impl TensorSource {
@@ -27,6 +29,7 @@ impl TensorSource {
         match self {
             Self::Memory(tensor) => tensor.shape(),
             Self::File(stored) => &stored.shape,
+            Self::Borrowed(borrowed) => &borrowed.shape,
         }
     }
 
@@ -35,6 +38,7 @@ impl TensorSource {
         match self {
             Self::Memory(tensor) => Ok(tensor.dtype()),
             Self::File(stored) => stored.encoding.dtype().map_err(|_| stored.encoding.stored),
+            Self::Borrowed(borrowed) => Ok(borrowed.dtype),
         }
     }
 
@@ -42,6 +46,7 @@ impl TensorSource {
         match self {
             Self::Memory(tensor) => Ok(tensor.clone()),
             Self::File(stored) => stored.decode(|all| all.into_tensor(stored.encoding.dtype()?)),
+            Self::Borrowed(borrowed) => borrowed.read(),
         }
     }
 
@@ -50,6 +55,7 @@ impl TensorSource {
         match self {
             Self::Memory(tensor) => pieces(tensor).for_each(visit),
             Self::File(stored) => stored.decode(|all| all.for_each_piece(visit))?,
+            Self::Borrowed(borrowed) => pieces(&borrowed.read()?).for_each(visit),
         }
         Ok(())
     }
@@ -57,7 +63,7 @@ impl TensorSource {
     /// Fails as reading the values would.
     pub fn check(&self) -> Result<(), Error> {
         match self {
-            Self::Memory(_) => Ok(()),
+            Self::Memory(_) | Self::Borrowed(_) => Ok(()),
             // No other type has values that decoding refuses.
             Self::File(stored) if stored.encoding.stored == Dtype::U64 => self.for_each_piece(drop),
             Self::File(stored) => stored.stream(skip_rest).map(drop),
@@ -73,6 +79,7 @@ impl TensorSource {
         let is_beside = |x: &Tensor| x.device() != Device::Cpu && x.device() == target.device();
         match self {
             Self::File(stored) => stored.decode(|all| all.overwrite(target))?,
+            Self::Borrowed(borrowed) => Self::Memory(borrowed.read()?).write_to(target)?,
             Self::Memory(tensor) if can_overwrite(target) && !is_beside(tensor) => {
                 let mut pieces = pieces(tensor);
                 overwrite(target, &mut |_| pieces.next());

@@ -9,31 +9,38 @@ use std::io::{self, BufWriter, Seek, Write};
 use std::path::Path;
 
 use gradwright_autodiff::__internal::tensor::{bytes, pieces};
-use gradwright_autodiff::Tensor;
 use serde_json::{Map, json};
 
-use super::{Contents, MAX_HEADER_BYTES, checksum};
+use super::{Contents, MAX_HEADER_BYTES, TensorSource, checksum};
 use crate::elements::Encoding;
 use crate::{Error, atomic};
 
+/// A tensor to be written. Its values are read only when their turn comes.
+type Entry<'a> = (&'a str, Encoding, &'a TensorSource);
+
 impl Contents {
     pub fn write(&self, path: &Path) -> Result<(), Error> {
+        let mut tensors = Vec::new();
+        for (name, source) in &self.tensors {
+            let dtype = source.dtype().or_else(|_| source.read().map(|tensor| tensor.dtype()))?;
+            tensors.push((&name[..], Encoding::of(dtype), source));
+        }
         // The widest elements go first, so that every tensor is aligned.
-        let tensors = self.tensors.iter().map(|(name, source)| Ok((name.clone(), source.read()?)));
-        let mut tensors: Vec<_> = tensors.collect::<Result<_, Error>>()?;
-        tensors.sort_by_key(|(_, tensor)| Reverse(Encoding::of(tensor.dtype()).width()));
+        tensors.sort_by_key(|(_, encoding, _)| Reverse(encoding.width()));
+        let of_file = |cause| Error::Write { path: path.to_owned(), cause };
         atomic::replace(path, |file| self.write_to(file, &tensors))
-            .map_err(|cause| Error::Write { path: path.to_owned(), cause })
+            .map_err(|cause| cause.downcast::<Error>().unwrap_or_else(of_file))
     }
 
-    fn write_to(&self, file: &File, tensors: &[(String, Tensor)]) -> io::Result<()> {
+    fn write_to(&self, file: &File, tensors: &[Entry<'_>]) -> io::Result<()> {
         let (mut out, mut crcs) = (BufWriter::new(file), Vec::new());
         out.write_all(&self.header(tensors, &crcs)?)?;
-        for (name, tensor) in tensors {
+        for (name, encoding, source) in tensors {
+            let tensor = source.read().map_err(io::Error::other)?;
             let mut crc = checksum::start_of_tensor(name, tensor.shape());
-            for piece in pieces(tensor) {
+            for piece in pieces(&tensor) {
                 let mut bytes = bytes(&piece).to_vec();
-                Encoding::of(tensor.dtype()).reorder(&mut bytes);
+                encoding.reorder(&mut bytes);
                 crc.update(&bytes);
                 out.write_all(&bytes)?;
             }
@@ -45,22 +52,22 @@ impl Contents {
         out.flush()
     }
 
-    fn header(&self, tensors: &[(String, Tensor)], crcs: &[u32]) -> io::Result<Vec<u8>> {
+    fn header(&self, tensors: &[Entry<'_>], crcs: &[u32]) -> io::Result<Vec<u8>> {
         let mut metadata = self.metadata.clone();
         // Hugging Face's loaders ask for this entry.
         metadata.insert("format".into(), "pt".into());
         metadata.insert(checksum::TENSORS_KEY.into(), checksum::of_tensors(crcs));
-        let types = tensors.iter().map(|(name, t)| (&name[..], Encoding::of(t.dtype()).stored));
+        let types = tensors.iter().map(|&(name, encoding, _)| (name, encoding.stored));
         let of_header = checksum::of_header(&metadata, types.collect());
         metadata.insert(checksum::HEADER_KEY.into(), of_header);
 
         let mut entries = Map::from_iter([("__metadata__".into(), json!(metadata))]);
         let mut start = 0;
-        for (name, tensor) in tensors {
-            let (encoding, shape) = (Encoding::of(tensor.dtype()), tensor.shape());
-            let (dtype, end) = (encoding.stored, start + tensor.numel() * encoding.width());
+        for &(name, encoding, source) in tensors {
+            let (dtype, shape) = (encoding.stored, source.shape());
+            let end = start + shape.iter().product::<usize>() * encoding.width();
             let entry = json!({ "dtype": dtype, "shape": shape, "data_offsets": [start, end] });
-            entries.insert(name.clone(), entry);
+            entries.insert(name.to_owned(), entry);
             start = end;
         }
         let mut json = serde_json::to_vec(&entries)?;

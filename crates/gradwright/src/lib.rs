@@ -32,7 +32,7 @@ pub mod prelude {
     pub use crate::optim::{
         Adam, AdamW, Lamb, Optimizer, RmsProp, Schedule, Sgd, clip_grad_norm, clip_grad_value,
     };
-    pub use crate::parallel::{Across, Launch, ReduceOp, Sharded, World};
+    pub use crate::parallel::{Across, Launch, ReduceOp, Sharded, World, gathered};
     pub use crate::{
         Align, Attention, Buffer, Convolution, DType, Device, DynLayer, Grads, INFER,
         Interpolation, Jacobian, Keep, Layer, Loss, Mode, Module, Param, Params, PerSample,

@@ -19,6 +19,7 @@ mod loss;
 mod norm;
 mod recurrent;
 mod summary;
+mod synchronized;
 
 pub use activation::*;
 pub use attention::*;

@@ -3,6 +3,8 @@
 use gradwright::__internal::tensor::is_known_finite;
 use gradwright::{Buffer, DType, Layer, Mode, Module, Param, Shape, Tensor, graph};
 
+use crate::synchronized::{by_channel, joint_statistics};
+
 const DEFAULT_EPS: f64 = 1e-5;
 
 fn ones(shape: impl Shape) -> Option<Param> {
@@ -191,7 +193,7 @@ impl Layer for GroupNorm {
 ///
 /// Training uses the batch's statistics and moves the running ones towards them. That mixes the
 /// samples, so per-sample gradients are refused. Evaluation uses the running statistics, and so does
-/// a frozen layer.
+/// a frozen layer. For the batch of several ranks, see `World::synchronize_batch_norm`.
 #[derive(Module, Clone, Debug)]
 #[non_exhaustive]
 pub struct BatchNorm {
@@ -280,6 +282,13 @@ impl Layer for BatchNorm {
         if !self.mode.is_training() {
             let (mean, variance) = (self.running_mean.get(), self.running_var.get());
             return x.batch_norm_with(&mean, &variance, weight, bias, self.eps);
+        }
+        if let Some(peers) = self.mode.peers() {
+            let (mean, variance, count) = joint_statistics(x, peers);
+            if count > 0.0 {
+                self.track(&mean, &(variance.detach() * (count / (count - 1.0))));
+            }
+            return by_channel(x, &mean, &(variance + self.eps).rsqrt(), weight, bias);
         }
         let (y, mean, variance) = x.batch_norm(weight, bias, self.eps);
         // An empty batch has no statistics.

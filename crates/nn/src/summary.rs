@@ -7,7 +7,8 @@ use gradwright::{Params, Tensor};
 /// Lists a model's parameters and buffers with their shapes and sizes. Print the result.
 pub fn summary(model: &(impl Params + ?Sized)) -> Summary {
     let params = model.named_params().into_iter().map(|(name, param)| {
-        Row::new(name, param, if param.is_frozen() { Role::Frozen } else { Role::Trainable })
+        let role = if param.is_frozen() { Role::Frozen } else { Role::Trainable };
+        Row::new(name, param.or_placeholder(), role)
     });
     let buffers = model.named_buffers().into_iter();
     let buffers = buffers.map(|(name, buffer)| Row::new(name, &buffer.get(), Role::Buffer));

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// A failure of a launch or of a collective. After one, every collective of that world fails.
+/// A failure of a launch or of a collective. After any but [`NotSaved`](Self::NotSaved), every
+/// collective of that world fails.
 #[derive(Clone, PartialEq, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
@@ -43,6 +44,9 @@ pub enum Error {
         /// The timeout.
         after: Duration,
     },
+    /// Rank 0 could not write a file for all ranks. The old file stays, and the world goes on.
+    #[error("{0}")]
+    NotSaved(String),
     /// A world was used after its launch had returned.
     #[error("the launch that made this world has ended")]
     Ended,

@@ -10,7 +10,8 @@ use crate::error::Result;
 use crate::transport::WirePart;
 
 impl World {
-    /// Gives every rank the parameters and buffers of rank `root`.
+    /// Gives every rank the parameters and buffers of rank `root`. Parameters that one rank holds stay
+    /// as they are.
     ///
     /// # Errors
     /// If the models differ in a name, a shape, a dtype or in what is frozen.
@@ -20,7 +21,7 @@ impl World {
         if self.size() == 1 {
             return Ok(());
         }
-        let params = model.named_params().into_iter();
+        let params = model.named_params().into_iter().filter(|(_, param)| param.home().is_none());
         let params = params.map(|(name, param)| (name, param.detach(), param.is_frozen()));
         let buffers = model.named_buffers().into_iter().map(|(name, b)| (name, b.get(), false));
         let mut call = format!("the broadcast of the model from rank {root}");
@@ -36,7 +37,8 @@ impl World {
         })?;
 
         let mut values = parts.into_iter().map(WirePart::into_value);
-        for ((_, param), value) in model.named_params_mut().into_iter().zip(&mut values) {
+        let params = model.named_params_mut().into_iter().filter(|(_, p)| p.home().is_none());
+        for ((_, param), value) in params.zip(&mut values) {
             param.set(value);
         }
         for ((_, buffer), value) in model.named_buffers().into_iter().zip(values) {

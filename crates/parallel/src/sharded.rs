@@ -2,16 +2,18 @@
 
 use std::collections::{HashMap, HashSet};
 
-use gradwright_autodiff::__internal::Collect;
 use gradwright_autodiff::__internal::tensor::{Measure, Readings, all_on_host, blank};
+use gradwright_autodiff::__internal::{Collect, Life};
 use gradwright_autodiff::{Device, Grads, Module, Param, Params, Tensor};
+use gradwright_io::Checkpoint;
 use gradwright_optim::__internal::param_of;
 use gradwright_optim::{Optimizer, State, StateError, Update};
 
 use crate::World;
 use crate::error::Result;
+use crate::homes::Loads;
+use crate::listing::{self, Listed};
 use crate::transport::WirePart;
-use crate::transport::wire::{dtype_of, word_of};
 
 /// New parameters travel this many values at a time, which bounds the memory beside the old ones.
 const VALUES_AT_A_TIME: usize = 1 << 20;
@@ -27,7 +29,8 @@ const STATE: &str = "`named_state` of a sharded optimizer";
 /// `step` and `named_state` are collectives: every rank must call them, and they panic with the
 /// [`Error`](crate::Error) if a rank fails. `named_state` gives the state of all ranks, just as the
 /// optimizer alone would, so a checkpoint loads at any world size, sharded or not. That state is on
-/// the host.
+/// the host. Where no rank has room for it, use [`World::save_checkpoint`] and
+/// [`load_section`](Self::load_section).
 #[derive(Debug)]
 pub struct Sharded<O> {
     inner: O,
@@ -38,19 +41,16 @@ pub struct Sharded<O> {
 
 impl<O: Optimizer> Sharded<O> {
     /// Divides the parameters of `model` among the ranks, as evenly as whole tensors allow. Of any
-    /// state that `optimizer` already has, each rank keeps its share.
+    /// state that `optimizer` already has, each rank keeps its share. A parameter that one rank holds
+    /// stays with that rank.
     #[track_caller]
     pub fn new(optimizer: O, world: &World, model: &dyn Params) -> Self {
         let mut params: Vec<&Param> = model.named_params().into_iter().map(|(_, p)| p).collect();
-        params.sort_by_key(|param| std::cmp::Reverse(param.numel()));
-        // Frozen parameters have no state yet, so they must not upset the balance of the others.
-        let mut loads = [vec![0; world.size()], vec![0; world.size()]];
-        let owners = params.into_iter().map(|param| {
-            let loads = &mut loads[usize::from(param.is_frozen())];
-            let owner = (0..loads.len()).min_by_key(|&rank| loads[rank]).unwrap_or(0);
-            loads[owner] += param.numel();
-            (param.id(), owner)
-        });
+        params.sort_by_key(|param| (param.home().is_none(), std::cmp::Reverse(param.numel())));
+        let mut loads = Loads::new(world.size());
+        let owners = params
+            .into_iter()
+            .map(|param| (param.id(), loads.give(param, param.home().map(|home| home.rank))));
         let state = optimizer.named_state();
         let mut sharded = Self { inner: optimizer, world: world.clone(), owners: owners.collect() };
         if let Err(error) = sharded.load_state(model, &state) {
@@ -64,19 +64,48 @@ impl<O: Optimizer> Sharded<O> {
         &self.inner
     }
 
+    /// [`load_state`](Optimizer::load_state) from a section of a checkpoint, of which each rank
+    /// brings only its own share into memory. It involves no other rank.
     #[track_caller]
-    pub(crate) fn owner_of(&self, op: &str, name: &str, id: u64) -> usize {
-        match self.owners.get(&id) {
-            Some(&owner) => owner,
-            None => panic!("{op}: `{name}` is not in the model that `Sharded` was made for"),
+    pub fn load_section(
+        &mut self,
+        model: &dyn Params,
+        checkpoint: &Checkpoint,
+        section: &str,
+    ) -> std::result::Result<(), Box<dyn std::error::Error>> {
+        let own = self.own_names("load_section", model);
+        let is_own = |key: &str| param_of(key).is_some_and(|param| own.contains(param));
+        Ok(self.load_state(model, &checkpoint.part_of_section(section, is_own)?)?)
+    }
+
+    #[track_caller]
+    fn own_names(&self, op: &str, model: &dyn Params) -> HashSet<String> {
+        let mut own = HashSet::new();
+        for (name, param) in model.named_params() {
+            if self.owner_of(op, &name, param.life()) == self.world.rank() {
+                own.insert(name);
+            }
         }
+        own
+    }
+
+    #[track_caller]
+    pub(crate) fn owner_of(&self, op: &str, name: &str, life: &Life) -> usize {
+        let Some(&owner) = self.owners.get(&life.id()) else {
+            panic!("{op}: `{name}` is not in the model that `Sharded` was made for");
+        };
+        assert!(
+            life.home().is_none_or(|home| home.rank == owner),
+            "{op}: `{name}` was sharded after `Sharded::new`. Call `shard_parameters` first"
+        );
+        owner
     }
 
     #[track_caller]
     fn try_step(&mut self, model: &mut dyn Module, grads: &mut Grads) -> Result<()> {
         let (params, mut owners) = (model.named_params(), Vec::new());
         for (name, param) in &params {
-            owners.push(self.owner_of("step", name, param.id()));
+            owners.push(self.owner_of("step", name, param.life()));
         }
         let (mut stepping, mut own) = (Vec::new(), Vec::new());
         for ((name, param), &owner) in params.iter().zip(&owners) {
@@ -129,6 +158,7 @@ impl<O: Optimizer> Sharded<O> {
 
         let params = model.named_params_mut().into_iter().zip(owners).enumerate();
         let stepped = params.filter(|(at, (_, owner))| words[*owner][*at] != 0);
+        let stepped = stepped.filter(|(_, ((_, param), _))| param.home().is_none());
         let mut stepped = stepped.map(|(_, ((_, param), owner))| (param, owner)).peekable();
         while self.world.size() > 1 && stepped.peek().is_some() {
             let (mut group, mut values) = (Vec::new(), 0);
@@ -237,11 +267,7 @@ impl<O: Optimizer> Optimizer for Sharded<O> {
         model: &dyn Params,
         tensors: &[(String, Tensor)],
     ) -> std::result::Result<(), StateError> {
-        let params = model.named_params();
-        let is_own = |(name, param): &&(String, &Param)| {
-            self.owner_of("load_state", name, param.id()) == self.world.rank()
-        };
-        let own: HashSet<&str> = params.iter().filter(is_own).map(|(name, _)| &**name).collect();
+        let own = self.own_names("load_state", model);
         let kept = tensors.iter().filter(|(key, _)| param_of(key).is_none_or(|p| own.contains(p)));
         // The whole is checked first, so that every rank refuses a bad checkpoint, and alike.
         self.inner.load_state(model, tensors)?;
@@ -251,24 +277,13 @@ impl<O: Optimizer> Optimizer for Sharded<O> {
 
 /// The named tensors of all ranks, on the host.
 fn gather_named(world: &World, own: &[(String, Tensor)]) -> Result<Vec<(String, Tensor)>> {
-    let mut words = Vec::new();
-    for (name, tensor) in own {
-        words.extend([name.len() as u64, tensor.rank() as u64, word_of(tensor.dtype())]);
-        words.extend(name.bytes().map(u64::from));
-        words.extend(tensor.shape().iter().map(|&size| size as u64));
-    }
+    let words = listing::to_words(own);
     let mut own = all_on_host(own.iter().map(|(_, tensor)| tensor)).into_iter();
     let (mut names, mut parts) = (Vec::new(), Vec::new());
     for (owner, words) in world.link().agree(STATE.to_owned(), words)?.iter().enumerate() {
-        let mut words = words.iter().map(|&word| word as usize);
-        while let (Some(length), Some(rank), Some(dtype)) =
-            (words.next(), words.next(), words.next())
-        {
-            let name: Vec<u8> = words.by_ref().take(length).map(|byte| byte as u8).collect();
-            let shape: Vec<usize> = words.by_ref().take(rank).collect();
+        for Listed { name, dtype, shape } in listing::from_words(words) {
             let value = if owner == world.rank() { own.next() } else { None };
-            names.push(String::from_utf8_lossy(&name).into_owned());
-            let dtype = dtype_of(dtype as u64).expect("a rank wrote it");
+            names.push(name);
             parts.push(WirePart::sent_by(owner, value, Device::Cpu, dtype, &shape));
         }
     }

@@ -3,13 +3,16 @@
 use std::fmt;
 use std::ops::Range;
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use std::time::Duration;
 
-use gradwright_autodiff::__internal::Basis;
+use gradwright_autodiff::__internal::{Basis, note_collective};
 
 use crate::error::{Error, Result, panic_message};
+use crate::homes::Loads;
 use crate::reduction::{Replica, read_all};
+use crate::traffic::Metered;
 use crate::transport::background::{Background, Pending};
 use crate::transport::staged::Staged;
 use crate::transport::{END, Link};
@@ -29,6 +32,9 @@ struct RankState {
     failure: OnceLock<Error>,
     backward: RunningPass,
     replicas: Mutex<Vec<Replica>>,
+    /// Of the parameters that one rank holds.
+    homes: Mutex<Loads>,
+    bytes_sent: AtomicU64,
 }
 
 /// What a differentiable collective and a reduction must know of each other.
@@ -49,8 +55,17 @@ impl World {
         background: Option<Background>,
     ) -> Self {
         let link = Staged { link, rank, size };
-        let (failure, backward, replicas) = Default::default();
-        Self(Arc::new(RankState { link, background, failure, backward, replicas }))
+        let (failure, backward, replicas, bytes_sent) = Default::default();
+        let homes = Mutex::new(Loads::new(size));
+        Self(Arc::new(RankState {
+            link,
+            background,
+            failure,
+            backward,
+            replicas,
+            homes,
+            bytes_sent,
+        }))
     }
 
     /// This rank's number, from 0.
@@ -75,8 +90,12 @@ impl World {
     }
 
     /// The transport. Only a job may use it, on the world that it is given.
-    pub(crate) fn link(&self) -> &Staged {
-        &self.0.link
+    pub(crate) fn link(&self) -> Metered<'_> {
+        Metered { link: &self.0.link, sent: &self.0.bytes_sent }
+    }
+
+    pub(crate) fn homes(&self) -> &Mutex<Loads> {
+        &self.0.homes
     }
 
     pub(crate) fn backward(&self) -> &RunningPass {
@@ -89,6 +108,7 @@ impl World {
         call: &'static str,
         job: impl FnOnce(&World) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
+        note_collective();
         match &self.0.background {
             Some(background) if self.0.failure.get().is_none() => background.start(call, job),
             _ => Pending::Done(self.run_here(job)),
@@ -102,6 +122,11 @@ impl World {
         job: impl FnOnce(&World) -> Result<T> + Send + 'static,
     ) -> Result<T> {
         self.start(call, job).wait(self)
+    }
+
+    /// Every rank's words, once all are in this call.
+    pub(crate) fn tell(&self, call: &'static str, words: Vec<u64>) -> Result<Vec<Vec<u64>>> {
+        self.run(call, move |world| world.link().agree(call.to_owned(), words))
     }
 
     /// Runs a job on this thread. One that stops halfway leaves the ranks out of step for good.

@@ -42,6 +42,11 @@ impl DpSgd {
              `.across(…)?.summed()`, and without `.sharded(…)`"
         );
         assert!(
+            model.named_params().iter().all(|(_, param)| param.home().is_none()),
+            "privatize_across: needs the whole model on every rank, without sharded parameters or \
+             experts on several ranks"
+        );
+        assert!(
             !grads.is_hooked(),
             "privatize_across: a hook on buckets or on reduced gradients would change the sum \
              before the noise, and void the bound on one sample's effect"

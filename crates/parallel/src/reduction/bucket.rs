@@ -88,6 +88,8 @@ pub(super) struct Weighing {
     /// Whether any rank that weighs something has the gradient.
     pub exists: bool,
     pub received: bool,
+    /// What the ranks' weights are divided by.
+    pub divisor: f64,
 }
 
 /// Reduces a bucket. Every tensor comes back, so that the thread that made it also frees it.
@@ -180,6 +182,7 @@ fn weigh(
         counted: counter.is_some(),
         exists: dtype.is_some(),
         received: false,
+        divisor,
     };
     let factor = |offer| given(offer).map_or(0.0, |_| weight(offer) / divisor);
     Ok((offers.iter().map(factor).collect(), dtype, weighing))

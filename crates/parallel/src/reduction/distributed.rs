@@ -8,6 +8,7 @@ use gradwright_autodiff::__internal::{Basis, Collect, Factored, LaneKind, ParamI
 use gradwright_autodiff::{Grads, Sink, Tensor};
 use gradwright_optim::Optimizer;
 
+use super::ahead::Ahead;
 use super::bucket::BucketHook;
 use super::meeting::Meetings;
 use super::plan::{Plan, Settings, buckets};
@@ -35,6 +36,10 @@ pub struct Distributed<S> {
     /// Whether no pass has run since the last reduction.
     pub(super) settled: bool,
     pub(super) meetings: Meetings,
+    /// Set if the gradients are sharded, and some parameters are on one rank alone.
+    pub(super) ahead: Option<Ahead>,
+    /// The name of a parameter of an expert on one rank, if there is any.
+    expert: Option<String>,
 }
 
 impl<S: Across> Distributed<S> {
@@ -50,7 +55,11 @@ impl<S: Across> Distributed<S> {
             hooked: false,
             owners: None,
         };
+        let index = local.index();
+        let is_expert = |&slot: &usize| index.life(slot).home().is_some_and(|home| home.is_expert);
         Self {
+            expert: index.slots().find(is_expert).map(|slot| index.name(slot).to_owned()),
+            ahead: None,
             plans: buckets(local.index(), local.row_count(), &settings),
             world: world.clone(),
             bucket_hook: None,
@@ -152,7 +161,9 @@ impl<S: Across> Distributed<S> {
     }
 
     /// Allows one step on the local gradients, as local SGD takes. The replicas then differ.
+    #[track_caller]
     pub fn keep_local(&mut self) {
+        self.expect_local("keep_local");
         self.meetings.replica.allow_difference();
         self.settle();
     }
@@ -173,6 +184,40 @@ impl<S: Across> Distributed<S> {
             basis.settle();
         }
         basis
+    }
+
+    #[track_caller]
+    fn expect_local(&self, op: &str) {
+        assert!(
+            self.ahead.is_none(),
+            "{op}: with sharded parameters or experts, gradients leave during the backward pass, so \
+             a rank has none of its own. Call `reduce()`, or edit each pass's gradient with a hook"
+        );
+    }
+
+    /// Starts a pass for the parameters that one rank holds.
+    #[track_caller]
+    fn begin_ahead(&mut self) {
+        let basis = self.ahead.is_some().then(|| self.basis(0));
+        if let Some((ahead, basis)) = self.ahead.as_mut().zip(basis) {
+            or_panic(ahead.begin(self.local.grads_of(0), &basis));
+        }
+    }
+
+    #[track_caller]
+    fn expect_way_home(&self) {
+        if let (Some(name), None) = (&self.expert, &self.ahead) {
+            panic!(
+                "backward: `{name}` is in an expert on one rank, so the sink must be `Grads` with \
+                 `.sharded(&optimizer)`. For a `Jacobian`, keep all experts on every rank with \
+                 `Mixture::new`"
+            );
+        }
+        assert!(
+            self.ahead.is_none() || !self.settings.hooked,
+            "backward: the gradients of sharded parameters and of experts travel in no bucket, so \
+             `on_bucket` would miss them. Use a hook on the parameters, or `on_reduced`"
+        );
     }
 
     #[track_caller]
@@ -200,7 +245,9 @@ impl<S: Across> Distributed<S> {
 impl Distributed<Grads> {
     /// This rank's own gradients, to clip them on purpose before the reduction:
     /// `clip_grad_norm(grads.local(), 1.0)`. The result then depends on how the batch was split.
+    #[track_caller]
     pub fn local(&mut self) -> &mut Grads {
+        self.expect_local("local");
         self.local.ranks_mut().mean_locally();
         &mut self.local
     }
@@ -210,13 +257,17 @@ impl Distributed<Grads> {
     ///
     /// After a reduction a rank sees only its own gradients. Norms and clipping still cover all of
     /// them, so every rank must call those. Panics unless `optimizer` is for the same model.
+    ///
+    /// If the model has sharded parameters or experts on several ranks, their gradients reach their
+    /// owners during each backward pass, which every rank must then run.
     #[must_use]
     #[track_caller]
-    pub fn sharded<O: Optimizer>(self, optimizer: &Sharded<O>) -> Self {
+    pub fn sharded<O: Optimizer>(mut self, optimizer: &Sharded<O>) -> Self {
         let (index, mut owners) = (self.local.index(), Vec::new());
         for slot in index.slots() {
-            owners.push(optimizer.owner_of("sharded", index.name(slot), index.id(slot)));
+            owners.push(optimizer.owner_of("sharded", index.name(slot), index.life(slot)));
         }
+        self.ahead = self.ahead.take().or_else(|| Ahead::new(&self.world, index));
         self.with(|settings| settings.owners = Some(owners))
     }
 }
@@ -235,8 +286,10 @@ impl<S: Across> Collect for Distributed<S> {
     fn begin(&mut self, pass: &PassInfo<'_>) {
         self.expect_no_shard("backward");
         self.expect_no_sum("backward");
+        self.expect_way_home();
         self.settled = false;
         self.local.begin(pass);
+        self.begin_ahead();
         if Arc::strong_count(&self.world.backward().awaited) > 1 {
             let rows = 0..self.local.row_count();
             let weight =
@@ -247,14 +300,27 @@ impl<S: Across> Collect for Distributed<S> {
     }
 
     fn wants(&self, slot: usize, lane: usize) -> bool {
-        self.local.wants(slot, lane)
+        let of_expert = self.ahead.as_ref().and_then(|ahead| ahead.wants(slot));
+        of_expert.unwrap_or_else(|| self.local.wants(slot, lane))
     }
 
     fn add(&mut self, slot: usize, lane: usize, grad: Factored) {
-        self.local.add(slot, lane, grad);
+        match self.ahead.as_mut().filter(|ahead| ahead.takes(slot)) {
+            Some(ahead) => {
+                self.local.grads_of(0).note_sent_ahead(slot);
+                ahead.add(slot, grad);
+            }
+            None => self.local.add(slot, lane, grad),
+        }
     }
 
     fn accumulated(&mut self, slot: usize, lane: usize) -> Option<&mut Tensor> {
+        assert!(
+            !self.ahead.as_ref().is_some_and(|ahead| ahead.takes(slot)),
+            "hook on `{}`: its accumulated gradient is on the rank that holds it. Hook each pass's \
+             gradient, or use `on_reduced`",
+            self.index().name(slot)
+        );
         self.local.accumulated(slot, lane)
     }
 
@@ -262,9 +328,27 @@ impl<S: Across> Collect for Distributed<S> {
         self.local.ready(slot);
     }
 
+    fn end_block(&mut self, ids: &[u64]) {
+        if let Some(ahead) = &mut self.ahead {
+            let index = self.local.index();
+            or_panic(ahead.send(index, ids.iter().filter_map(|&id| index.slot_of(id))));
+        }
+    }
+
     fn end(&mut self) {
+        // A hook may have held a gradient back, or plain code may have gathered the block.
+        if let Some(ahead) = &mut self.ahead {
+            or_panic(ahead.send(self.local.index(), self.local.index().slots()));
+        }
         self.local.end();
         self.world.backward().weights.lock().unwrap_or_else(PoisonError::into_inner).clear();
+    }
+}
+
+#[track_caller]
+fn or_panic(result: Result<()>) {
+    if let Err(error) = result {
+        panic!("backward: {error}");
     }
 }
 

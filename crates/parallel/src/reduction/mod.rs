@@ -1,5 +1,6 @@
 //! Reducing gradients over the ranks.
 
+mod ahead;
 mod bucket;
 mod compression;
 mod distributed;
@@ -40,7 +41,8 @@ pub trait Across: Sink + LossRows + Sized {
             panic!("across: the model given lacks `{}`, which needs a broadcast", index.name(slot));
         }
         if world.size() > 1 {
-            index.slots().for_each(|slot| index.life(slot).watch());
+            let lives = index.slots().map(|slot| index.life(slot));
+            lives.filter(|life| life.home().is_none()).for_each(|life| life.watch());
         }
         world.broadcast_module(model, 0)?;
         let mut meetings = Meetings::new(world, index, &*model);

@@ -63,6 +63,10 @@ impl<'a, S: Across> Syncing<'a, S> {
 
     fn complete(&mut self) -> Result<Reduced> {
         self.finished = true;
+        if let Some(ahead) = &mut self.grads.ahead {
+            ahead.close(self.grads.local.grads_of(0))?;
+            self.any_gradient |= ahead.has_weight();
+        }
         while self.started < self.grads.plans.len() {
             self.start_bucket();
         }
@@ -84,7 +88,8 @@ impl<'a, S: Across> Syncing<'a, S> {
     fn start_ready_buckets(&mut self) {
         // Ranks on different branches finish a bucket at different points of their backward, some
         // before a differentiable collective and some after. So none leaves until those are over.
-        if Arc::strong_count(&self.grads.world.backward().awaited) > 1 {
+        let is_awaited = Arc::strong_count(&self.grads.world.backward().awaited) > 1;
+        if is_awaited || self.grads.ahead.is_some() {
             return;
         }
         while let Some(plan) = self.grads.plans.get(self.started)
@@ -149,7 +154,11 @@ impl<'a, S: Across> Syncing<'a, S> {
             self.any_gradient |= weighing.exists;
             self.share = self.share.max(weighing.share);
             let grads = self.grads.local.grads_of(row);
-            grads.set_slot(slot, grad.filter(|_| weighing.received));
+            let mut grad = grad.filter(|_| weighing.received);
+            if let Some(ahead) = &mut self.grads.ahead {
+                grad = ahead.complete(slot, grad, weighing.divisor);
+            }
+            grads.set_slot(slot, grad);
             // Each rank keeps its own count, so the counts still add up to the total, and further
             // micro-batches and reductions give the mean over all of them.
             if plan.summed {
@@ -212,6 +221,10 @@ impl<S: Across> Collect for Syncing<'_, S> {
         self.awaited[slot] = false;
         self.receive_finished_buckets();
         self.start_ready_buckets();
+    }
+
+    fn end_block(&mut self, ids: &[u64]) {
+        self.grads.end_block(ids);
     }
 
     fn end(&mut self) {

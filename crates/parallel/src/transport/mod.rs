@@ -103,6 +103,9 @@ pub(crate) trait Link: Send + Sync {
     /// Sends the `r`th equal piece of `x` to rank `r`, and joins the pieces that arrive.
     fn all_to_all(&self, x: &Tensor) -> Result<Tensor>;
 
+    /// Sends the next `sent[r]` rows of `x` to rank `r`, and joins the `got[r]` that come from it.
+    fn all_to_all_rows(&self, x: &Tensor, sent: &[usize], got: &[usize]) -> Result<Tensor>;
+
     /// Checks that all ranks are in the same call, and returns each rank's words.
     fn agree(&self, call: String, words: Vec<u64>) -> Result<Vec<Vec<u64>>> {
         let statements = self.statements(Statement { call, words })?;

@@ -12,7 +12,7 @@ use bytemuck::{Pod, cast_slice, cast_slice_mut};
 use gradwright_autodiff::__internal::tensor::{blank, bytes, bytes_mut, packed};
 use gradwright_autodiff::{DType, Tensor};
 use mpi::collective::SystemOperation;
-use mpi::datatype::PartitionMut;
+use mpi::datatype::{Partition, PartitionMut};
 use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 
@@ -202,6 +202,25 @@ impl Link for MpiLink {
             return Err(too_long("the tensor of all_to_all"));
         }
         SimpleCommunicator::world().all_to_all_into(bytes(&x), bytes_mut(&mut result));
+        Ok(result)
+    }
+
+    fn all_to_all_rows(&self, x: &Tensor, sent: &[usize], got: &[usize]) -> Result<Tensor> {
+        let (x, row) = (packed(x), &x.shape()[1..]);
+        let mut result = blank(x.dtype(), &[&[got.iter().sum::<usize>()][..], row].concat());
+        if [&x, &result].iter().any(|x| i32::try_from(bytes(x).len()).is_err()) {
+            return Err(too_long("the tensor of all_to_all"));
+        }
+        let row = row.iter().product::<usize>() * crate::traffic::width(x.dtype());
+        let [(sent, sent_at), (got, got_at)] = [sent, got].map(|rows| {
+            let counts: Vec<i32> = rows.iter().map(|rows| (rows * row) as i32).collect();
+            let starts = counts.iter().scan(0, |at, n| Some(std::mem::replace(at, *at + n)));
+            (counts.clone(), starts.collect::<Vec<i32>>())
+        });
+        SimpleCommunicator::world().all_to_all_varcount_into(
+            &Partition::new(bytes(&x), sent, sent_at),
+            &mut PartitionMut::new(bytes_mut(&mut result), got, got_at),
+        );
         Ok(result)
     }
 }

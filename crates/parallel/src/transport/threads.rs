@@ -221,4 +221,11 @@ impl Link for ThreadLink {
         let joined = cat(&pieces.collect::<Vec<_>>(), 0);
         self.release(posts).map(|()| joined)
     }
+
+    fn all_to_all_rows(&self, x: &Tensor, sent: &[usize], _: &[usize]) -> Result<Tensor> {
+        let pieces = x.split_sizes(sent, 0).into_iter().map(Some);
+        let posts = self.exchange(Post::Tensors(pieces.collect()))?;
+        let joined = cat(&posts.iter().map(|post| post.tensor(self.rank)).collect::<Vec<_>>(), 0);
+        self.release(posts).map(|()| joined)
+    }
 }

@@ -83,6 +83,53 @@ fn pieces_workers_and_shards_give_the_same_weights() {
 }
 
 #[test]
+fn sharded_parameters_give_the_same_weights() {
+    let flags = "--optimizer sgd --steps 20";
+    let sharded = run(&format!("{flags} --workers 4 --accumulate 3 --shard-parameters"));
+    sharded.assert_agrees_with(&run(flags));
+    assert!(sharded.printed.contains("8 of 8 parameters get a gradient"), "{}", sharded.printed);
+
+    let flags = "--task pair --aggregator pcgrad --optimizer sgd --steps 4";
+    run(&format!("{flags} --workers 3 --shard-parameters")).assert_agrees_with(&run(flags));
+}
+
+#[test]
+fn experts_give_the_same_weights_on_three_workers() {
+    let flags = "--optimizer sgd --steps 20 --experts 6";
+    let (alone, shared) = (run(flags), run(&format!("{flags} --workers 3")));
+    shared.assert_agrees_with(&alone);
+    run(&format!("{flags} --workers 2 --shard-parameters")).assert_agrees_with(&alone);
+    assert!(shared.printed.contains("mixture.gate.weight         norm"), "{}", shared.printed);
+}
+
+#[test]
+fn four_workers_with_parts_of_the_model_resume_on_two_and_on_one() {
+    let flags = "--optimizer lamb --batch 12 --experts 3";
+    let unbroken = run(&format!("{flags} --steps 6"));
+    let mut stopped = run(&format!("{flags} --steps 2 --workers 4 --shard-parameters"));
+    for rest in ["--steps 4 --workers 2 --shard-parameters", "--steps 6"] {
+        stopped.printed = try_run(stopped.out.path(), &format!("{flags} {rest} --resume")).unwrap();
+        assert!(stopped.printed.contains("resuming"));
+    }
+    stopped.assert_agrees_with(&unbroken);
+    let error = try_run(stopped.out.path(), "--optimizer lamb --batch 12 --resume").unwrap_err();
+    assert_mentions(&error.to_string(), &["--experts 3"]);
+}
+
+#[test]
+fn flags_for_scale_that_cannot_work_are_refused() {
+    for (flags, why) in [
+        ("--experts 1", "at least 2"),
+        ("--experts 99999", "--experts is too large"),
+        ("--experts 4 --task pair", "--experts is for one task"),
+        ("--offload", "needs --device"),
+    ] {
+        let error = try_run(tempdir().unwrap().path(), flags).unwrap_err();
+        assert_mentions(&error.to_string(), &[why]);
+    }
+}
+
+#[test]
 fn pcgrad_gives_the_same_weights_on_three_sharded_workers() {
     let flags = "--task pair --aggregator pcgrad --optimizer sgd --steps 20";
     let shared = run(&format!("{flags} --workers 3 --accumulate 2 --shard"));
@@ -99,6 +146,8 @@ fn workers_may_outnumber_the_samples() {
     let many = run(&format!("{flags} --workers 4 --accumulate 5 --shard"));
     many.assert_agrees_with(&run(&flags));
     assert_eq!(many.json()["steps"], 3 * 2);
+    let flags = format!("{flags} --experts 2");
+    run(&format!("{flags} --workers 4 --shard-parameters")).assert_agrees_with(&run(&flags));
 }
 
 #[test]

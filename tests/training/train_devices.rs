@@ -16,6 +16,15 @@ fn a_device_gives_the_cpus_weights() {
 }
 
 #[test]
+fn offload_gives_the_cpus_weights() {
+    let flags = format!("{SGD} --device simulated:450 --workers 2 --shard --offload");
+    run(&flags).assert_agrees_with(&run(SGD));
+    let flags = "--optimizer sgd --steps 3 --batch 3 --experts 3";
+    run(&format!("{flags} --device simulated:451 --workers 4 --shard-parameters --offload"))
+        .assert_agrees_with(&run(flags));
+}
+
+#[test]
 fn pcgrad_on_a_device_gives_the_cpus_weights() {
     let flags = format!("{SGD} --task pair --aggregator pcgrad --accumulate 2");
     let (expected, flags) = (run(&flags), format!("{flags} --device simulated:410"));
@@ -59,4 +68,14 @@ fn the_cpus_weights_come_out_on_cuda() {
     for flags in [SGD.to_owned(), format!("{SGD} --task pair --aggregator pcgrad --accumulate 2")] {
         run(&format!("{flags} --device cuda")).assert_agrees_with(&run(&flags));
     }
+}
+
+#[test]
+#[ignore = "needs a card, or the emulator"]
+fn offload_gives_the_cpus_weights_on_cuda() {
+    run(&format!("{SGD} --device cuda --workers 2 --shard --offload"))
+        .assert_agrees_with(&run(SGD));
+    let flags = "--optimizer sgd --steps 3 --batch 3 --experts 3";
+    run(&format!("{flags} --device cuda --workers 4 --shard-parameters --offload"))
+        .assert_agrees_with(&run(flags));
 }

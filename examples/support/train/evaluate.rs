@@ -28,9 +28,14 @@ pub(super) fn evaluate(
 ) -> Result<Score, Failure> {
     let (mut loss, mut right) = (0.0, vec![0.0; tasks]);
     let share = world.share(rows.numel());
-    for start in share.clone().step_by(SAMPLES_AT_A_TIME) {
+    // Workers that share a model all run as many passes as the busiest, if need be on no rows.
+    for offset in (0..rows.numel().div_ceil(world.size())).step_by(SAMPLES_AT_A_TIME) {
+        let start = share.end.min(share.start + offset);
         let batch = samples.get(&rows.narrow(0, start, SAMPLES_AT_A_TIME.min(share.end - start)));
         let logits = net.forward(&batch.inputs.to(device));
+        if batch.len() == 0 {
+            continue;
+        }
         for ((logits, labels), right) in logits.iter().zip(&batch.labels).zip(&mut right) {
             let logits = logits.to(Device::Cpu);
             loss += cross_entropy(&logits, labels).item::<f64>() * batch.len() as f64;

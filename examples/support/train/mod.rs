@@ -10,11 +10,12 @@ mod run;
 mod samples;
 mod step;
 mod table;
+mod updater;
 
 use std::time::Instant;
 
 use gradwright::parallel::{self, Launch};
-use gradwright::with_precision;
+use gradwright::{with_offload, with_precision};
 
 use crate::data::Failure;
 pub use network::Network;
@@ -39,7 +40,8 @@ pub fn train(options: &Options, print: Print<'_>) -> Result<(), Failure> {
     let outcome = launch.run(|world| {
         let print = if world.is_root() { print } else { &|_: &str| {} };
         let run = Run::start(world, options, &problem, print)?;
-        with_precision(options.placement.precision, || run.finish(started))
+        let finish = || with_offload(options.offload, || run.finish(started));
+        with_precision(options.placement.precision, finish)
     });
     match outcome {
         Ok(_) => Ok(()),

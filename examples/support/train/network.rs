@@ -1,11 +1,14 @@
 //! The model. It has no dropout or batch norm, so how a batch is split changes only rounding.
 
+use gradwright::parallel::{self, Mixture};
 use gradwright::prelude::*;
 
 /// Images smaller than this are padded in each convolution, or little would be left of them.
 const UNPADDED_SIDE: usize = 16;
 /// The units of a hidden layer.
 const WIDTH: usize = 128;
+/// The weight of the loss that evens out the experts' loads.
+const BALANCE: f64 = 0.01;
 
 /// A trunk and a hidden layer, shared by one linear head for each task.
 #[derive(Module, Clone, Debug)]
@@ -13,7 +16,10 @@ pub struct Network {
     #[module(flatten)]
     trunk: Trunk,
     hidden: Linear,
+    mixture: Option<Mixture<Linear, Sequential>>,
     heads: Vec<Linear>,
+    /// Whether each layer is gathered for its call, and keeps only its input for the backward.
+    recomputes: bool,
 }
 
 #[derive(Module, Clone, Debug)]
@@ -47,12 +53,49 @@ impl Network {
 
     fn on(trunk: Trunk, features: usize, classes: &[usize]) -> Self {
         let hidden = Linear::new(features, WIDTH);
-        Self { trunk, hidden, heads: classes.iter().map(|&n| Linear::new(WIDTH, n)).collect() }
+        let heads = classes.iter().map(|&n| Linear::new(WIDTH, n)).collect();
+        Self { trunk, hidden, mixture: None, heads, recomputes: false }
+    }
+
+    /// Adds the answer of one of `count` experts to the hidden layer's. Each worker holds its share.
+    ///
+    /// # Errors
+    /// If the workers disagree.
+    pub fn with_experts(self, world: &World, count: usize) -> Result<Self, parallel::Error> {
+        let layer = || Linear::new(WIDTH, WIDTH);
+        let expert = |_| Sequential::new().then(layer()).then(Relu).then(layer());
+        let gate = Linear::new(WIDTH, count).no_bias();
+        Ok(Self { mixture: Some(Mixture::across(world, gate, count, expert)?), ..self })
+    }
+
+    /// Whether to run each layer again in the backward pass, as sharded parameters and offload need.
+    #[must_use]
+    pub fn recomputing(self, recomputes: bool) -> Self {
+        Self { recomputes, ..self }
     }
 }
 
 #[graph]
-impl Trunk {
+fn apply<L>(layer: &L, x: &Tensor, recomputes: bool) -> L::Output
+where
+    L: Layer<In = Tensor> + Clone + Send + Sync + 'static,
+{
+    if recomputes { recomputed(layer, x) } else { layer.forward(x) }
+}
+
+#[graph(recompute)]
+fn recomputed<L>(layer: &L, x: &Tensor) -> L::Output
+where
+    L: Layer<In = Tensor> + Clone + Send + Sync + 'static,
+{
+    gathered(layer).forward(x)
+}
+
+#[graph]
+impl Layer for Trunk {
+    type In = Tensor;
+    type Output = Tensor;
+
     fn forward(&self, inputs: &Tensor) -> Tensor {
         match self {
             Self::Images { conv1, conv2, pool } => {
@@ -69,20 +112,34 @@ impl Trunk {
 impl Network {
     /// The logits of each task.
     pub fn forward(&self, inputs: &Tensor) -> Vec<Tensor> {
-        let features = self.hidden.forward(&self.trunk.forward(inputs)).relu();
-        let mut logits = vec![];
-        for head in &self.heads {
-            logits.push(head.forward(&features));
-        }
-        logits
+        self.logits_and_balance(inputs).0
     }
 
-    /// The mean cross-entropy of each task.
+    fn logits_and_balance(&self, inputs: &Tensor) -> (Vec<Tensor>, Option<Tensor>) {
+        let features = apply(&self.trunk, inputs, self.recomputes);
+        let mut features = apply(&self.hidden, &features, self.recomputes).relu();
+        let mut balance = None;
+        if let Some(mixture) = &self.mixture {
+            let (answers, loss) = apply(mixture, &features, self.recomputes);
+            features += answers;
+            balance = Some(loss);
+        }
+        let mut logits = vec![];
+        for head in &self.heads {
+            logits.push(apply(head, &features, self.recomputes));
+        }
+        (logits, balance)
+    }
+
+    /// The mean cross-entropy of each task and then, with experts, their load-balancing loss.
     pub fn losses(&self, inputs: &Tensor, labels: &[Tensor]) -> Vec<Tensor> {
-        let logits = self.forward(inputs);
+        let (logits, balance) = self.logits_and_balance(inputs);
         let mut losses = vec![];
         for (logits, labels) in logits.iter().zip(labels) {
             losses.push(cross_entropy(logits, labels));
+        }
+        if let Some(balance) = balance {
+            losses.push(balance * BALANCE);
         }
         losses
     }

@@ -16,6 +16,8 @@ const TABLE_STEPS: usize = 2000;
 const MAX_WORKERS: usize = 256;
 /// Of all workers together. Far more would exhaust the process's threads or memory.
 const MAX_THREADS: usize = 1024;
+/// Each has two hidden layers, and a line in the report for each of their parameters.
+const MAX_EXPERTS: usize = 1024;
 /// Also of epochs. The history of more would not fit in memory.
 const MAX_STEPS: usize = 1_000_000_000;
 
@@ -35,6 +37,9 @@ pub struct Options {
     /// How the gradients of several losses become one [default: sum]
     #[arg(long, value_enum, value_name = "NAME")]
     pub(super) aggregator: Option<AggregatorName>,
+    /// Add a mixture of this many experts after the hidden layer, divided among the workers
+    #[arg(long, value_name = "N")]
+    pub(super) experts: Option<usize>,
 
     /// Stop after this many epochs in all [default: 60 for the digits, 3 for a folder, 3 to 100
     /// for a table]
@@ -67,6 +72,12 @@ pub struct Options {
     /// Divide the optimizer's state among the workers, and for one task the gradients too
     #[arg(long)]
     pub(super) shard: bool,
+    /// Divide the parameters among the workers too, and gather each layer's only while it runs
+    #[arg(long)]
+    pub(super) shard_parameters: bool,
+    /// Keep the optimizer's state and each layer's input in host memory, and not on the --device
+    #[arg(long)]
+    pub(super) offload: bool,
     /// The threads of each worker [default: the cores, shared equally]
     #[arg(long, value_name = "N", value_parser = at_least_one)]
     pub(super) threads: Option<NonZeroUsize>,
@@ -165,6 +176,7 @@ impl Options {
         let limits = [
             ("--workers", Some(workers), MAX_WORKERS),
             ("--threads", self.threads.map(NonZeroUsize::get), MAX_THREADS / workers),
+            ("--experts", self.experts, MAX_EXPERTS),
             ("--steps", self.steps, MAX_STEPS),
             ("--epochs", self.epochs, MAX_STEPS),
         ];
@@ -183,9 +195,27 @@ impl Options {
             Err("--task pair is for images; for several tasks on a table, repeat --label")
         } else if self.aggregator.is_some() && self.tasks() == 1 {
             Err("--aggregator combines several losses, so it needs --task pair or several --label")
+        } else if self.experts.is_some_and(|experts| experts < 2) {
+            Err("--experts needs at least 2, for the gate to choose from")
+        } else if self.experts.is_some() && self.tasks() > 1 {
+            Err(
+                "--experts is for one task, since an aggregator needs every gradient on every worker",
+            )
+        } else if self.offload && self.placement.device == Device::Cpu {
+            Err("--offload moves tensors off a device, so it needs --device")
         } else {
             Ok(())
         }
+    }
+
+    /// Whether each worker keeps only its part of the optimizer's state.
+    pub(super) fn shards_state(&self) -> bool {
+        self.shard || self.divides_model()
+    }
+
+    /// Whether the workers need each other in every pass, and so all run as many as the busiest.
+    pub(super) fn divides_model(&self) -> bool {
+        self.shard_parameters || self.experts.is_some()
     }
 
     /// `--data`, if it is meant as a table.

@@ -14,8 +14,12 @@ use super::history::History;
 use super::problem::Problem;
 use super::samples::{Samples, positions};
 use super::step::{Trainer, layers, sum_over};
+use super::updater::Updater;
 use super::{Options, Print};
 use crate::data::Failure;
+
+/// The note on the number of experts. A run without them has none.
+const EXPERTS: &str = "--experts";
 
 pub(super) struct Run<'a> {
     world: &'a World,
@@ -42,9 +46,16 @@ impl<'a> Run<'a> {
         let folder = world.is_root().then(|| OutFolder::claim(&options.out)).transpose()?;
         gradwright::seed(options.seed);
         // Drawn on the host, so that a seed gives the same initial weights on every device.
-        let mut net = problem.new_network();
+        let mut net =
+            problem.new_network().recomputing(options.shard_parameters || options.offload);
+        if let Some(experts) = options.experts {
+            net = net.with_experts(world, experts)?;
+        }
+        if options.shard_parameters {
+            world.shard_parameters(&mut net)?;
+        }
         net.set_device(options.placement.device);
-        let mut optimizer = options.new_optimizer();
+        let mut optimizer = Updater::new(world, options, &net);
         let mut batches = Batches::new(problem.train.len(), options.batch.get(), options.seed);
         let mut history = History::default();
 
@@ -55,11 +66,7 @@ impl<'a> Run<'a> {
             check_same_run(saved, options, problem)
                 .map_err(|reason| format!("cannot resume: {} {reason}", path.display()))?;
             saved.restore(&mut net)?;
-            let state = saved.section("optimizer")?;
-            optimizer.load_state(&net, &state)?;
-            // Without `--lr` the run keeps its rate, which need not be the default.
-            let saved_lr = state.iter().find(|(name, _)| name == "lr").map(|(_, lr)| lr.item());
-            options.lr.or(saved_lr).into_iter().for_each(|lr| optimizer.set_lr(lr));
+            optimizer.load(&net, saved, options.lr)?;
             batches.seek(saved.position());
             if optimizer.steps() > 0 {
                 history = History::from_tensors(saved.section("history")?);
@@ -144,7 +151,7 @@ impl<'a> Run<'a> {
             let indices = self.batches.next().ok_or("the data position is out of range")?;
             let seen = self.trainer.backward(samples, &indices)?;
             if step == first {
-                let report = self.trainer.report(&samples.get(&positions(0..1)))?;
+                let report = self.trainer.report(samples, &indices)?;
                 say(format!("\ngradients of step {step}:\n{report}\n"));
             }
             self.trainer.update();
@@ -182,13 +189,9 @@ impl<'a> Run<'a> {
     }
 
     fn save(&self) -> Result<(), Failure> {
-        // Every worker takes part in gathering a sharded optimizer's state.
-        let optimizer = self.trainer.optimizer.named_state();
-        if !self.world.is_root() {
-            return Ok(());
-        }
-        let mut checkpoint = Checkpoint::new(&self.trainer.net)
-            .with_section("optimizer", optimizer)
+        // Every worker gives what it holds, and the first writes.
+        let Trainer { net, optimizer, .. } = &self.trainer;
+        let mut checkpoint = (optimizer.add_to(Checkpoint::new(net)))
             .with_section("history", self.history.to_tensors())
             .with_position(self.batches.position())
             .with_note("data", &self.problem.fingerprint)
@@ -196,11 +199,19 @@ impl<'a> Run<'a> {
         for (flag, value) in self.options.binding_flags() {
             checkpoint = checkpoint.with_note(flag, value);
         }
+        if let Some(experts) = self.options.experts {
+            checkpoint = checkpoint.with_note(EXPERTS, experts);
+        }
         self.metrics.iter().try_for_each(Metrics::sync)?;
-        checkpoint.save(checkpoint_path(self.options))?;
-        self.problem.save_schema(&self.options.out)?;
-        io::save(&self.trainer.net, self.options.out.join(MODEL))?;
-        Ok(self.history.draw(&self.options.out)?)
+        self.world.save_checkpoint(&checkpoint, checkpoint_path(self.options))?;
+        if self.world.is_root() {
+            self.problem.save_schema(&self.options.out)?;
+        }
+        self.world.save(net, self.options.out.join(MODEL))?;
+        if self.world.is_root() {
+            self.history.draw(&self.options.out)?;
+        }
+        Ok(())
     }
 }
 
@@ -221,6 +232,13 @@ fn check_same_run(saved: &Checkpoint, options: &Options, problem: &Problem) -> R
         return Err("was trained or tested on other samples; give the same --data".into());
     }
     let mut differing = Vec::new();
+    match (saved.note(EXPERTS), options.experts.map(|experts| experts.to_string())) {
+        (None, Some(_)) => return Err(format!("was trained without {EXPERTS}; leave it out")),
+        (Some(then), now) if now.as_deref() != Some(then) => {
+            differing.push(format!("{EXPERTS} {then}"));
+        }
+        _ => {}
+    }
     for (flag, value) in options.binding_flags() {
         if note(flag)? != value {
             differing.push(format!("{flag} {}", note(flag)?));

@@ -6,12 +6,16 @@ use gradwright::prelude::*;
 use super::Network;
 use super::options::Options;
 use super::samples::{Batch, Samples};
+use super::updater::Updater;
 use crate::data::Failure;
+
+/// They count as one layer in the metrics and the chart.
+const EXPERTS: &str = "mixture.experts";
 
 /// One worker's replica of the model, and what updates it.
 pub(super) struct Trainer<'a> {
     pub net: Network,
-    pub optimizer: Box<dyn Optimizer>,
+    pub optimizer: Updater,
     gradients: Gradients,
     world: &'a World,
     options: &'a Options,
@@ -44,11 +48,15 @@ impl<'a> Trainer<'a> {
         world: &'a World,
         options: &'a Options,
         mut net: Network,
-        optimizer: Box<dyn Optimizer>,
+        optimizer: Updater,
     ) -> Result<Self, Failure> {
         let tasks = options.tasks();
-        let mut gradients = match tasks {
-            1 => Gradients::OneTask(Grads::new(&net).across(world, &mut net)?),
+        let gradients = match (tasks, &optimizer) {
+            (1, Updater::Whole(_)) => Gradients::OneTask(Grads::new(&net).across(world, &mut net)?),
+            (1, Updater::Divided(optimizer)) => {
+                Gradients::OneTask(Grads::new(&net).across(world, &mut net)?.sharded(optimizer))
+            }
+            // An aggregator needs all of a Jacobian, so only plain gradients are sharded.
             _ => {
                 let jacobian = Jacobian::new(&net, tasks).across(world, &mut net)?;
                 let mut aggregator = options.new_aggregator();
@@ -56,15 +64,7 @@ impl<'a> Trainer<'a> {
                 Gradients::Several { jacobian, aggregator, combined: Grads::new(&net) }
             }
         };
-        if !options.shard {
-            return Ok(Self { net, optimizer, gradients, world, options });
-        }
-        let optimizer = Sharded::new(optimizer, world, &net);
-        // An aggregator needs all of a Jacobian, so only plain gradients are sharded.
-        if let Gradients::OneTask(grads) = gradients {
-            gradients = Gradients::OneTask(grads.sharded(&optimizer));
-        }
-        Ok(Self { net, optimizer: Box::new(optimizer), gradients, world, options })
+        Ok(Self { net, optimizer, gradients, world, options })
     }
 
     /// Computes the gradient of the whole batch at `indices`, of which this worker runs its share.
@@ -74,7 +74,11 @@ impl<'a> Trainer<'a> {
         indices: &Tensor,
     ) -> Result<Observation, Failure> {
         let share = self.world.share(indices.numel());
-        let count = self.options.accumulate.get().min(share.len());
+        let most = match self.options.divides_model() {
+            true => indices.numel().div_ceil(self.world.size()),
+            false => share.len(),
+        };
+        let count = self.options.accumulate.get().min(most);
         let boundary = |piece: usize| share.start + share.len() * piece / count;
         let pieces = (0..count).map(|piece| {
             let rows = indices.narrow(0, boundary(piece), boundary(piece + 1) - boundary(piece));
@@ -106,13 +110,18 @@ impl<'a> Trainer<'a> {
         self.optimizer.step(&mut self.net, grads);
     }
 
-    /// Which parameters a pass over `example` reaches, with the norms of the present gradient.
-    pub fn report(&self, example: &Batch) -> Result<Report, Failure> {
+    /// Which parameters the batch at `indices` reaches, with the norms of the present gradient.
+    pub fn report(&self, samples: &Samples, indices: &Tensor) -> Result<Report, Failure> {
+        // Any sample takes the same path, unless a gate chooses.
+        let rows = self.options.experts.map_or(0..1, |_| self.world.share(indices.numel()));
+        let example = samples.get(&indices.narrow(0, rows.start, rows.len()));
         let mut whole = Grads::new(&self.net);
         for (name, param) in self.net.named_params() {
             let own = self.own_gradient(param).cloned();
-            let own = own.unwrap_or_else(|| param.zeros_like());
-            whole.set(&name, self.world.all_reduce(&own, ReduceOp::Sum)?);
+            if sum_over(self.world, vec![own.is_some().into()])? != [0.0] {
+                let own = own.unwrap_or_else(|| Tensor::zeros(param.shape()).to(param.device()));
+                whole.set(&name, self.world.all_reduce(&own, ReduceOp::Sum)?);
+            }
         }
         let pass = pass(&self.net, &example.to(self.options.placement.device));
         Ok(Report::new(&self.net, &pass).with_norms(&whole))
@@ -121,7 +130,7 @@ impl<'a> Trainer<'a> {
     /// A gradient, on exactly one worker: its owner if gradients are sharded, or else the first.
     fn own_gradient(&self, param: &Param) -> Option<&Tensor> {
         match &self.gradients {
-            Gradients::OneTask(grads) if self.options.shard => grads.of(param),
+            Gradients::OneTask(grads) if self.options.shards_state() => grads.of(param),
             _ if !self.world.is_root() => None,
             Gradients::OneTask(grads) => grads.of(param),
             Gradients::Several { combined, .. } => combined.of(param),
@@ -138,8 +147,8 @@ impl<'a> Trainer<'a> {
         let (tasks, layers) = (self.options.tasks(), layers(&self.net));
         // Each term has its place among the totals, and its factor.
         let (mut terms, mut places) = (Vec::new(), Vec::new());
-        for PieceLosses { means, samples } in pieces {
-            terms.extend_from_slice(means);
+        for PieceLosses { means, samples } in pieces.iter().filter(|piece| piece.samples > 0) {
+            terms.extend_from_slice(&means[..tasks]);
             places.extend((0..tasks).map(|task| (task, *samples as f64)));
         }
         for (layer, (_, params)) in layers.iter().enumerate() {
@@ -203,6 +212,7 @@ pub(super) fn layers(net: &Network) -> Vec<(String, Vec<&Param>)> {
     let mut layers: Vec<(String, Vec<&Param>)> = Vec::new();
     for (name, param) in net.named_params() {
         let layer = name.rsplit_once('.').map_or(&*name, |(layer, _)| layer);
+        let layer = if layer.starts_with(EXPERTS) { EXPERTS } else { layer };
         match layers.last_mut() {
             Some((last, params)) if last == layer => params.push(param),
             _ => layers.push((layer.to_owned(), vec![param])),

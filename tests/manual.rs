@@ -32,6 +32,7 @@ pages! {
     products "../docs/products.md"
     reductions "../docs/reductions.md"
     routing "../docs/routing.md"
+    scaling "../docs/scaling.md"
     several_losses "../docs/several-losses.md"
     tensors "../docs/tensors.md"
 }

@@ -99,11 +99,34 @@ pub fn assert_close(found: &Tensor, expected: &[f64], tolerance: f64) {
     assert!(found.len() == expected.len() && close, "found {found:?}, expected {expected:?}");
 }
 
+/// Compares the parameters that this rank holds.
 #[track_caller]
 pub fn assert_same_weights(found: &impl Params, expected: &impl Params, tolerance: f64) {
     for ((_, found), (_, expected)) in found.named_params().iter().zip(expected.named_params()) {
-        assert_close(found, &expected.to_vec(), tolerance);
+        if found.is_here() {
+            assert_close(found, &expected.to_vec(), tolerance);
+        }
     }
+}
+
+/// Compares gradients that are each on one rank. One that is absent must be so everywhere.
+#[track_caller]
+pub fn assert_same_shards(world: &World, found: &Grads, expected: &Grads, tolerance: f64) {
+    for (name, grad) in found.iter() {
+        assert_close(grad, &expected.get(name).expect(name).to_vec(), tolerance);
+    }
+    let held = world.all_reduce(&Tensor::scalar(found.iter().count() as i64), ReduceOp::Sum);
+    assert_eq!(held.unwrap().item::<i64>(), expected.iter().count() as i64);
+}
+
+/// The error that ends a launch on threads.
+pub fn failure_of(ranks: usize, scenario: impl Fn(&World) -> Outcome + Sync) -> String {
+    launch(ranks).on_threads().run(scenario).unwrap_err().to_string()
+}
+
+#[track_caller]
+pub fn assert_says(message: &str, words: &str) {
+    assert!(message.contains(words), "`{words}` is not in: {message}");
 }
 
 /// Checks that every rank holds the same bits.

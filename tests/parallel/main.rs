@@ -1,16 +1,23 @@
 //! Data-parallel scenarios. Each runs on threads and, with the `mpi` feature, under `mpirun` too.
 
+mod batch_norm;
 mod collectives;
 mod combinations;
 mod device_checks;
 mod devices;
 mod equivalence;
+mod experts;
 mod failures;
 mod halves;
 mod harness;
 mod hooks;
 mod launch;
 mod models;
+mod offload;
 mod reduction;
 mod replicas;
+mod scale;
+mod sharded_checkpoints;
+mod sharded_parameters;
 mod sharding;
+mod stack;

@@ -1,42 +1,11 @@
 //! Peak memory, by an allocator that counts. Run with `--nocapture` for the figures.
 
-use std::alloc::{GlobalAlloc, Layout, System};
-use std::cell::Cell;
-
 use gradwright::hooks::windows;
 use gradwright::prelude::*;
 use gradwright_examples::models::{BertConfig, BertLayer};
 
-thread_local! {
-    /// The bytes that this thread holds, and the most so far. Other tests run on other threads.
-    static HELD: Cell<(isize, isize)> = const { Cell::new((0, 0)) };
-}
-
-fn count(bytes: isize) {
-    let (now, peak) = HELD.get();
-    HELD.set((now + bytes, peak.max(now + bytes)));
-}
-
-struct Counting;
-
-#[allow(unsafe_code, reason = "an allocator cannot be written without it")]
-// SAFETY: each call goes unchanged to the system's allocator, and counting does not allocate.
-unsafe impl GlobalAlloc for Counting {
-    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        count(layout.size().cast_signed());
-        // SAFETY: the caller keeps the contract of `alloc`.
-        unsafe { System.alloc(layout) }
-    }
-
-    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
-        count(-layout.size().cast_signed());
-        // SAFETY: the caller keeps the contract of `dealloc`, and `System` made this block.
-        unsafe { System.dealloc(pointer, layout) }
-    }
-}
-
-#[global_allocator]
-static ALLOCATOR: Counting = Counting;
+#[path = "../../counting.rs"]
+mod counting;
 
 /// The most KiB that `run` holds at once, beyond what was held before.
 fn peak(mut run: impl FnMut()) -> f64 {
@@ -44,10 +13,7 @@ fn peak(mut run: impl FnMut()) -> f64 {
     gradwright::__internal::tensor::set_pool_limit(0);
     // The first run sets up what the kernels keep for good.
     run();
-    let (before, _) = HELD.get();
-    HELD.set((before, before));
-    run();
-    (HELD.get().1 - before) as f64 / 1024.0
+    counting::peak_bytes(run) as f64 / 1024.0
 }
 
 /// What a backward does for each field that holds a parameter.

@@ -27,6 +27,7 @@ mod mismatch;
 mod numpy;
 mod prefetch;
 mod private_steps;
+mod spread;
 mod stream;
 mod table;
 mod weights;

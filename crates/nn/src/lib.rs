@@ -27,6 +27,7 @@ mod sparse;
 mod sequence;
 mod summary;
 mod transformer;
+mod synchronized;
 
 pub use activation::*;
 pub use attention::*;

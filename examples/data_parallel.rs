@@ -56,8 +56,7 @@ fn train(world: &World) -> Result<(), Box<dyn std::error::Error>> {
 
 fn main() -> ExitCode {
     main_with(|Options { placement }| {
-        placement.device.open()?;
-        Launch::new(2).run(|world| placement.run(|| train(world)))?;
+        Launch::new(2).run(|world| placement.on_rank(world)?.run(|| train(world)))?;
         Ok(())
     })
 }

@@ -180,8 +180,8 @@ fn train(world: &World, args: &Args) -> Result<(), Box<dyn Error>> {
 
 fn main() -> ExitCode {
     main_with(|args: &Args| {
-        args.placement.device.open()?;
-        Launch::new(args.workers).run(|world| args.placement.run(|| train(world, args)))?;
+        Launch::new(args.workers)
+            .run(|world| args.placement.on_rank(world)?.run(|| train(world, args)))?;
         Ok(())
     })
 }

@@ -3,23 +3,64 @@
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Args, Parser};
+use clap::{ArgMatches, Args, Command, FromArgMatches, Parser};
 use gradwright::prelude::*;
 
 use crate::data::Failure;
 
-#[expect(missing_docs, reason = "clap would show them as the summary of an example")]
-#[derive(Clone, Copy, Debug, Args)]
+/// Where a model runs, and how exactly.
+#[derive(Clone, Copy, Debug)]
 pub struct Placement {
-    /// Where the model runs: `cpu`, `cuda`, `cuda:N` or `simulated`
-    #[arg(long, value_name = "DEVICE", default_value = "cpu")]
+    /// The device, of a program with one worker or after [`on_rank`](Self::on_rank).
     pub device: Device,
+    /// The dtype of products.
+    pub precision: DType,
+    /// Whether `cuda` came with no number.
+    is_any_card: bool,
+}
+
+#[derive(Args)]
+struct PlacementFlags {
+    /// Where the model runs: `cpu`, `cuda` (a card for each worker), `cuda:N` or `simulated`
+    #[arg(long, value_name = "DEVICE", default_value = "cpu", value_parser = device)]
+    device: (Device, bool),
     /// The precision of products, `f32` or `bf16`; the weights stay f32
     #[arg(long, value_name = "DTYPE", default_value = "f32", value_parser = precision)]
-    pub precision: DType,
+    precision: DType,
+}
+
+impl Args for Placement {
+    fn augment_args(command: Command) -> Command {
+        PlacementFlags::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        PlacementFlags::augment_args_for_update(command)
+    }
+}
+
+impl FromArgMatches for Placement {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let PlacementFlags { device: (device, is_any_card), precision } =
+            PlacementFlags::from_arg_matches(matches)?;
+        Ok(Self { device, precision, is_any_card })
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|placement| *self = placement)
+    }
 }
 
 impl Placement {
+    /// This rank's placement, with its device open. Plain `cuda` gives each rank its own card.
+    ///
+    /// # Errors
+    /// If the device cannot be used.
+    pub fn on_rank(self, world: &World) -> Result<Self, Failure> {
+        let device = if self.is_any_card { world.own_card()? } else { self.device.open()? };
+        Ok(Self { device, ..self })
+    }
+
     /// Runs `program` with this thread's new tensors on the device, and its products in the precision.
     ///
     /// # Errors
@@ -27,6 +68,10 @@ impl Placement {
     pub fn run<T>(self, program: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
         with_device(self.device.open()?, || with_precision(self.precision, program))
     }
+}
+
+fn device(text: &str) -> Result<(Device, bool), String> {
+    Ok((text.parse()?, text == "cuda"))
 }
 
 fn precision(text: &str) -> Result<DType, &'static str> {

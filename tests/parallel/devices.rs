@@ -1,4 +1,5 @@
-//! Ranks with models on devices give the CPU's results. Each test has devices of its own.
+//! Ranks with models on devices give the CPU's results. Each test has devices of its own,
+//! but with the `cuda` feature they are the cards.
 
 use gradwright::io::state_dict;
 use gradwright::parallel::{Bucket, Error, all_gather, bf16_compressed};
@@ -12,6 +13,9 @@ use crate::models::*;
 
 /// The device that all ranks share, and this rank's own.
 fn placements(world: &World, first: u16) -> [Device; 2] {
+    if cfg!(feature = "cuda") {
+        return [Device::Cuda(0), world.own_card().unwrap()];
+    }
     [first, first + 1 + world.rank() as u16].map(Device::Simulated)
 }
 

@@ -6,6 +6,7 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gradwright::prelude::*;
@@ -47,6 +48,7 @@ fn run(test: &str, sizes: &[usize], scenario: &(dyn Fn(&World, &Path) -> Outcome
         let results = launch(8).run(|world| scenario(world, &folder)).unwrap();
         return assert_eq!(results.len(), 1, "under mpirun a process is one rank");
     }
+    let _alone = cards_alone();
     for &transport in TRANSPORTS {
         let folder = tempfile::tempdir().unwrap();
         for &size in sizes {
@@ -60,6 +62,12 @@ fn run(test: &str, sizes: &[usize], scenario: &(dyn Fn(&World, &Path) -> Outcome
             }
         }
     }
+}
+
+/// Keeps other tests off the cards, if there are any. NCCL allows each one launch at a time.
+pub fn cards_alone() -> Option<MutexGuard<'static, ()>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    cfg!(feature = "cuda").then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 /// The name of the test in which a closure is written.

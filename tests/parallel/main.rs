@@ -11,6 +11,10 @@ mod harness;
 mod hooks;
 mod launch;
 mod models;
+#[cfg(feature = "cuda")]
+mod nccl;
 mod reduction;
 mod replicas;
 mod sharding;
+#[cfg(any(feature = "cuda", feature = "mpi"))]
+mod train;

@@ -52,6 +52,7 @@ fn build_emulator(home: &Path) -> Result<PathBuf> {
     for name in ["libcuda.so", "libcublas.so"] {
         link("../build/debug/libgradwright_emulator.so", &folder.join(name))?;
     }
+    link("libcuda.so", &folder.join("libnccl.so.2"))?;
     Ok(folder)
 }
 

@@ -17,6 +17,7 @@ if sys.version_info < (3, 10) or not importlib.util.find_spec("numpy"):
     sys.exit(f"error: {sys.executable} must be Python 3.10 or later with NumPy; set PYTHON to one")
 
 import kit_cases
+import kit_nccl
 from bench import worker_command
 from kit_machine import Torch, find_torch, our_environment
 from kit_process import Result, run_series
@@ -33,7 +34,7 @@ _PEERS = {
 }
 # As shares of the whole time: when each part must have ended, and what one workload may take.
 # A part that ends early leaves its time to the next.
-_ENDS = {"probe": 0.15, "cases": 0.35, "ours": 0.55, "eager": 0.7, "compiled": 0.98}
+_ENDS = {"probe": 0.15, "cases": 0.35, "nccl": 0.45, "ours": 0.55, "eager": 0.7, "compiled": 0.98}
 _LIMITS = {"ours": 0.1, "eager": 0.1, "compiled": 0.3}
 
 
@@ -116,6 +117,8 @@ def main() -> None:
         )
         for message in cases.messages:
             print(message, file=sys.stderr)
+        checker = str(_KIT / "bin/gradwright-nccl")
+        nccl = kit_nccl.check(checker, args.small, environment, timer.end_of("nccl"))
         results["ours"] = timer.ours(environment)
     if isinstance(torch, Torch) and torch.card:
         results |= {side: timer.theirs(side, setup.device) for side in _PEERS}
@@ -123,12 +126,13 @@ def main() -> None:
         results["eager"] = timer.theirs("eager", "cpu")
 
     print(table(torch, cases, {name: _PRECISIONS[name] for name in names}, results))
+    print(kit_nccl.line(nccl))
     if args.small:
         print("These are small sizes, which say nothing of speed.")
     if args.profile != "release":
         print(f"This is a {args.profile} build, which says nothing of speed.")
     print(f"It took {time.monotonic() - began:.0f} s.")
-    lost = any(isinstance(result, str) for result in results["ours"].values())
+    lost = any(isinstance(result, str) for result in (*results["ours"].values(), nccl))
     sys.exit(1 if lost or cases.failed or cases.unchecked else 0)
 
 

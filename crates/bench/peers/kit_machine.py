@@ -45,7 +45,7 @@ def _library_folders() -> list[Path]:
 
 
 def our_environment(torch: Torch | str, links: Path) -> dict[str, str]:
-    """Returns an environment in which gradwright loads the NVRTC and cuBLAS of PyTorch's wheels,
+    """Returns an environment in which gradwright loads NVIDIA's libraries from PyTorch's wheels,
     unless LD_LIBRARY_PATH already leads to others. `links` is an empty folder."""
     major = torch.cuda.partition(".")[0] if isinstance(torch, Torch) and torch.cuda else "1?"
     search_path = [os.environ.get("LD_LIBRARY_PATH", ""), str(links)]
@@ -55,4 +55,5 @@ def our_environment(torch: Torch | str, links: Path) -> dict[str, str]:
             # cudarc tries the bare name first, which a toolkit has and the wheels lack.
             (links / name).symlink_to(library)
             search_path.append(str(library.parent))
+    search_path += [str(path) for path in _library_folders() if (path / "libnccl.so.2").exists()]
     return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, search_path))}

@@ -4,18 +4,21 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::time::Duration;
 
-use gradwright_autodiff::__internal::tensor::{RandomState, placed_on};
-use gradwright_autodiff::{set_threads, threads, with_device};
+use gradwright_autodiff::__internal::tensor::{RandomState, nccl, placed_on};
+use gradwright_autodiff::{Device, DeviceError, set_threads, threads, with_device};
 
 use crate::World;
 use crate::error::{Error, Result, panic_message};
 use crate::launcher::{Started, started};
+use crate::transport::cards::NcclSettings;
+use crate::transport::staged::Staged;
 use crate::transport::threads::{Board, ThreadLink};
 
 /// Thread ranks keep a queue for each pair of them.
 const MOST_WORKERS: usize = 1024;
 /// A rank gets the stack that a main thread usually has.
 const STACK_BYTES: usize = 8 << 20;
+const NCCL_VARIABLE: &str = "GRADWRIGHT_NCCL";
 
 type Program<'a, T> =
     dyn Fn(&World) -> std::result::Result<T, Box<dyn std::error::Error>> + Sync + 'a;
@@ -29,13 +32,14 @@ pub struct Launch {
     timeout: Duration,
     grace: Duration,
     heeds_launcher: bool,
+    nccl: Option<bool>,
 }
 
 impl Launch {
     /// This many ranks on threads. Under `mpirun` the launcher's number counts instead.
     pub fn new(workers: usize) -> Self {
         let (timeout, grace) = (Duration::from_secs(600), Duration::from_secs(3));
-        Self { workers, threads: None, timeout, grace, heeds_launcher: true }
+        Self { workers, threads: None, timeout, grace, heeds_launcher: true, nccl: None }
     }
 
     /// Runs on threads even under a launcher, for a program whose copies are meant to train alone.
@@ -60,6 +64,13 @@ impl Launch {
     /// printed and the process exits with status 1. `Duration::MAX` waits for ever instead.
     pub fn grace(self, grace: Duration) -> Self {
         Self { grace, ..self }
+    }
+
+    /// Whether ranks that each have their own card use NCCL, or go through host memory. By default
+    /// they use it, unless `GRADWRIGHT_NCCL` is 0. With `true`, or a 1 there, so does a world of
+    /// one, which tests the library.
+    pub fn nccl(self, is_wanted: bool) -> Self {
+        Self { nccl: Some(is_wanted), ..self }
     }
 
     /// Runs `program` on every rank, and returns the results of this process's ranks in order: all
@@ -104,7 +115,8 @@ impl Launch {
             has_others.then(RandomState::leave_rank);
             result
         };
-        crate::transport::mpi::run(size, self.timeout, rank).map(|result| vec![result])
+        crate::transport::mpi::run(size, self.timeout, self.nccl_settings()?, rank)
+            .map(|result| vec![result])
     }
 
     #[cfg(not(feature = "mpi"))]
@@ -120,9 +132,15 @@ impl Launch {
     fn run_on_threads<T: Send>(&self, size: usize, program: &Program<'_, T>) -> Result<Vec<T>> {
         let (board, threads) =
             (Board::new(size, self.timeout), self.threads_each(1.0 / size as f64));
+        let nccl = self.nccl_settings()?;
         let run = |rank| {
             let link = Arc::new(ThreadLink { board: board.clone(), rank });
-            let result = run_rank(&World::new(rank, size, link, None), threads, program);
+            let world = World::new(Staged::new(link, rank, size, nccl), None);
+            let result = run_rank(&world, threads, program);
+            // The others must hear of a failure first, since closing may wait for them.
+            let result = result.inspect_err(|error| board.fail(error.clone()));
+            let closed = world.link().cards.close(result.is_ok());
+            let result = result.and_then(|result| closed.map(|()| result));
             board.leave(result.as_ref().err().cloned());
             result
         };
@@ -159,9 +177,33 @@ impl Launch {
         })
     }
 
+    fn nccl_settings(&self) -> Result<NcclSettings> {
+        let by_default = match std::env::var_os(NCCL_VARIABLE) {
+            None => None,
+            Some(value) if value == "0" || value == "1" => Some(value == "1"),
+            Some(value) => {
+                return Err(Error::Launch(format!(
+                    "{NCCL_VARIABLE} must be 0 or 1, not {value:?}"
+                )));
+            }
+        };
+        Ok(NcclSettings { is_wanted: self.nccl.or(by_default), timeout: self.timeout })
+    }
+
     fn threads_each(&self, share: f64) -> usize {
         // The margin keeps a third of 6 from rounding down to 1.
         self.threads.unwrap_or(((threads() as f64 * share + 1e-9) as usize).max(1))
+    }
+}
+
+impl World {
+    /// Opens a card for this rank. The ranks of each host take the cards that they see in turn, so
+    /// they share only if there are too few.
+    ///
+    /// # Errors
+    /// Those of [`Device::open`].
+    pub fn own_card(&self) -> std::result::Result<Device, DeviceError> {
+        nccl::nth_card(self.link().link.local_rank())
     }
 }
 

@@ -10,8 +10,8 @@
 //! - Every rank receives the same bits, so replicas that start equal stay equal. Each reduction
 //!   checks that they have.
 //! - The first failure ends the world: every later collective, on every rank, fails too.
-//! - Transports see only the host's tensors. A result is put on the device of this rank's input or
-//!   parameter, and waits grow with the calls and not with their tensors.
+//! - Ranks with a card each send their tensors by NCCL, and all others through the host. A result is
+//!   on the device of this rank's input or parameter, and waits never grow with a call's tensors.
 //! - Buckets leave in one order, which depends only on the model's declaration and the bucket size.
 
 mod collectives;

@@ -10,9 +10,9 @@ use gradwright_autodiff::__internal::Basis;
 
 use crate::error::{Error, Result, panic_message};
 use crate::reduction::{Replica, read_all};
-use crate::transport::background::{Background, Pending};
+use crate::transport::END;
+use crate::transport::background::{Background, Pending, Ran};
 use crate::transport::staged::Staged;
-use crate::transport::{END, Link};
 
 /// One rank's view of all the ranks of a [`Launch`](crate::Launch). A clone is the same rank.
 ///
@@ -24,7 +24,7 @@ use crate::transport::{END, Link};
 pub struct World(Arc<RankState>);
 
 struct RankState {
-    link: Staged,
+    link: Arc<Staged>,
     background: Option<Background>,
     failure: OnceLock<Error>,
     backward: RunningPass,
@@ -42,13 +42,7 @@ pub(crate) struct RunningPass {
 }
 
 impl World {
-    pub(crate) fn new(
-        rank: usize,
-        size: usize,
-        link: Arc<dyn Link>,
-        background: Option<Background>,
-    ) -> Self {
-        let link = Staged { link, rank, size };
+    pub(crate) fn new(link: Arc<Staged>, background: Option<Background>) -> Self {
         let (failure, backward, replicas) = Default::default();
         Self(Arc::new(RankState { link, background, failure, backward, replicas }))
     }
@@ -90,8 +84,10 @@ impl World {
         job: impl FnOnce(&World) -> Result<T> + Send + 'static,
     ) -> Pending<T> {
         match &self.0.background {
-            Some(background) if self.0.failure.get().is_none() => background.start(call, job),
-            _ => Pending::Done(self.run_here(job)),
+            Some(background) if self.0.failure.get().is_none() => {
+                background.start(call, job).queued_on_cards(self)
+            }
+            _ => Pending::Done(Ran::on(self, job)),
         }
     }
 

@@ -49,6 +49,7 @@ pub use tensor::Tensor;
 #[doc(hidden)]
 pub mod internal {
     pub use crate::backend::{Slices, Spare};
+    pub use crate::cuda::nccl;
     pub use crate::definitions::elementwise::{Binary, Unary};
     pub use crate::device::faults::refuse_any;
     pub use crate::device::placed_on;

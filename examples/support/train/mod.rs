@@ -29,7 +29,6 @@ pub type Print<'a> = &'a (dyn Fn(&str) + Sync);
 pub fn train(options: &Options, print: Print<'_>) -> Result<(), Failure> {
     options.check_sizes()?;
     options.check()?;
-    options.placement.device.open()?;
     let started = Instant::now();
     let problem = Problem::load(options)?;
     let mut launch = Launch::new(options.workers.get());
@@ -37,6 +36,9 @@ pub fn train(options: &Options, print: Print<'_>) -> Result<(), Failure> {
         launch = launch.threads(threads.get());
     }
     let outcome = launch.run(|world| {
+        let mut options = options.clone();
+        options.placement = options.placement.on_rank(world)?;
+        let options = &options;
         let print = if world.is_root() { print } else { &|_: &str| {} };
         let run = Run::start(world, options, &problem, print)?;
         with_precision(options.placement.precision, || run.finish(started))

@@ -8,6 +8,7 @@ mod cublas;
 mod driver;
 mod kernels;
 mod maths;
+mod nccl;
 mod planted;
 mod settings;
 mod tensor_cores;

@@ -15,6 +15,7 @@ mod error;
 mod execute;
 mod lanes;
 mod memory;
+mod nccl;
 mod ptx;
 mod settings;
 #[cfg(test)]

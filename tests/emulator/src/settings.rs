@@ -12,6 +12,10 @@ pub struct Settings {
     /// The compute capability: 90 is 9.0.
     pub capability: usize,
     pub counts: bool,
+    /// How many groups of NCCL calls a communicator finishes before its network goes silent.
+    pub nccl_silent_after: usize,
+    /// The same, for a failure that NCCL notices.
+    pub nccl_broken_after: usize,
 }
 
 pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
@@ -20,6 +24,8 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     driver_version: number("DRIVER", 13000),
     capability: number("CAPABILITY", 90),
     counts: number("COUNTS", 0) != 0,
+    nccl_silent_after: number("NCCL_SILENT_AFTER", usize::MAX),
+    nccl_broken_after: number("NCCL_BROKEN_AFTER", usize::MAX),
 });
 
 /// The shared memory that a block may use unless its kernel asks for more.

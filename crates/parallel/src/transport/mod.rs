@@ -1,10 +1,12 @@
 //! The one interface behind which threads and MPI sit.
 
 pub(crate) mod background;
+pub(crate) mod cards;
 #[cfg(feature = "mpi")]
 pub(crate) mod mpi;
 pub(crate) mod staged;
 pub(crate) mod threads;
+mod watchdog;
 pub(crate) mod wire;
 
 use gradwright_autodiff::__internal::tensor::blank;
@@ -102,6 +104,15 @@ pub(crate) trait Link: Send + Sync {
 
     /// Sends the `r`th equal piece of `x` to rank `r`, and joins the pieces that arrive.
     fn all_to_all(&self, x: &Tensor) -> Result<Tensor>;
+
+    /// Ends the job from a thread that is not the rank's, which may never return.
+    fn end_job(&self, cause: Error);
+
+    /// Whether the ranks are threads of one process.
+    fn shares_process(&self) -> bool;
+
+    /// This rank's number among those on its host.
+    fn local_rank(&self) -> usize;
 
     /// Checks that all ranks are in the same call, and returns each rank's words.
     fn agree(&self, call: String, words: Vec<u64>) -> Result<Vec<Vec<u64>>> {

@@ -17,6 +17,8 @@ use mpi::topology::SimpleCommunicator;
 use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 
 use super::background::{Background, QueuedJob};
+use super::cards::NcclSettings;
+use super::staged::Staged;
 use super::{Combine, Link, Statement, WirePart};
 use crate::World;
 use crate::error::{Error, Result};
@@ -32,6 +34,7 @@ const LONGEST: usize = 1 << 27;
 pub(crate) fn run<T>(
     size: Option<usize>,
     timeout: Duration,
+    nccl: NcclSettings,
     rank: impl FnOnce(&World, f64) -> Result<T>,
 ) -> Result<T> {
     // `abort` is called from this thread, maybe while the other is inside a collective.
@@ -42,7 +45,8 @@ pub(crate) fn run<T>(
     if threading != mpi::Threading::Multiple {
         return Err(Error::Launch("this MPI library lacks MPI_THREAD_MULTIPLE".to_owned()));
     }
-    let link = MpiLink { rank: universe.world().rank() as _, size: universe.world().size() as _ };
+    let (own, ranks) = (universe.world().rank() as _, universe.world().size() as _);
+    let mut link = MpiLink { rank: own, size: ranks, local_rank: 0 };
     if let Some(size) = size.filter(|&size| size != link.size) {
         return Err(Error::Launch(format!(
             "the launcher started {size} ranks, but MPI sees {}. Use the launcher of the MPI \
@@ -51,39 +55,36 @@ pub(crate) fn run<T>(
             link.size
         )));
     }
-    let share = link.share_of_cores()?;
+    let share = link.meet_neighbours()?;
+    let staged = Staged::new(Arc::new(link), own, ranks, nccl);
     let (jobs, queue) = channel::<QueuedJob>();
-    let direct = World::new(link.rank, link.size, Arc::new(link), None);
-    let world =
-        World::new(link.rank, link.size, Arc::new(link), Some(Background { jobs, timeout }));
+    let direct = World::new(staged.clone(), None);
+    let world = World::new(staged.clone(), Some(Background { jobs, timeout }));
     std::thread::spawn(move || {
         gradwright_autodiff::set_threads(1);
         queue.into_iter().for_each(|job| job(&direct));
     });
-    rank(&world, share).inspect_err(|error| {
-        // One write, so that the lines of several ranks do not run into each other.
-        let line = format!("error: {error}\n");
-        eprint!("{line}");
-        universe.world().abort(1)
-    })
+    let result = rank(&world, share).and_then(|result| staged.cards.close(true).map(|()| result));
+    result.inspect_err(|error| link.end_job(error.clone()))
 }
 
 #[derive(Clone, Copy)]
 struct MpiLink {
     rank: usize,
     size: usize,
+    local_rank: usize,
 }
 
 impl MpiLink {
-    fn share_of_cores(&self) -> Result<f64> {
+    /// Finds this rank's place on its host, and gives its share of the cores.
+    fn meet_neighbours(&mut self) -> Result<f64> {
         let machine = mpi::environment::processor_name().unwrap_or_default();
         let statements = self.statements(Statement { call: machine, words: cores::allowed() })?;
         let own = &statements[self.rank];
-        let beside = statements.iter().filter(|statement| statement.call == own.call);
-        Ok(cores::share(
-            &own.words,
-            &beside.map(|statement| &statement.words[..]).collect::<Vec<_>>(),
-        ))
+        let is_beside = |statement: &&Statement| statement.call == own.call;
+        self.local_rank = statements[..self.rank].iter().filter(is_beside).count();
+        let beside = statements.iter().filter(is_beside).map(|statement| &statement.words[..]);
+        Ok(cores::share(&own.words, &beside.collect::<Vec<_>>()))
     }
 
     /// Packs the parts, which have one owner or none, reduces them, and unpacks the result.
@@ -203,6 +204,25 @@ impl Link for MpiLink {
         }
         SimpleCommunicator::world().all_to_all_into(bytes(&x), bytes_mut(&mut result));
         Ok(result)
+    }
+
+    fn end_job(&self, cause: Error) {
+        // Every rank has this one, and one line says it.
+        if matches!(cause, Error::Launch(_)) && self.rank != 0 {
+            std::thread::sleep(Duration::from_secs(3));
+        }
+        // One write, so that the lines of several ranks do not run into each other.
+        let line = format!("error: {cause}\n");
+        eprint!("{line}");
+        SimpleCommunicator::world().abort(1)
+    }
+
+    fn shares_process(&self) -> bool {
+        false
+    }
+
+    fn local_rank(&self) -> usize {
+        self.local_rank
     }
 }
 

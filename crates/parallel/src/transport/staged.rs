@@ -1,29 +1,65 @@
-//! Collectives on tensors of any device, through a transport that knows only the host.
+//! Collectives on tensors of any device: by NCCL where each rank has its own card, and otherwise
+//! through a transport that knows only the host.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, PoisonError};
 
+use gradwright_autodiff::__internal::tensor::nccl::Flight;
 use gradwright_autodiff::__internal::tensor::{all_on_host, weighted_sum};
 use gradwright_autodiff::{Device, Tensor, with_device};
 
+use super::cards::{Cards, NcclSettings};
 use super::{Combine, Link, WirePart};
 use crate::error::Result;
 
-/// A [`Link`] behind copies to and from the host. A call waits once for each device that gives a
-/// value, and never in a world of one.
+/// A [`Link`] behind copies to and from the host, and NCCL beside it. Through the host a call waits
+/// once for each device that gives a value. By NCCL, or in a world of one, it never waits.
 pub(crate) struct Staged {
     pub link: Arc<dyn Link>,
     pub rank: usize,
     pub size: usize,
+    pub cards: Cards,
+    /// What the running job has left to the cards.
+    flights: Mutex<Vec<Flight>>,
 }
 
 impl Staged {
+    pub fn new(link: Arc<dyn Link>, rank: usize, size: usize, nccl: NcclSettings) -> Arc<Self> {
+        let cards = Cards::new(link.clone(), rank, size, nccl);
+        Arc::new(Self { link, rank, size, cards, flights: Mutex::default() })
+    }
+
     /// See [`Link::agree`].
-    pub fn agree(&self, call: String, words: Vec<u64>) -> Result<Vec<Vec<u64>>> {
-        self.link.agree(call, words)
+    pub fn agree(&self, call: String, mut words: Vec<u64>) -> Result<Vec<Vec<u64>>> {
+        words.push(self.cards.is_willing().into());
+        let mut all = self.link.agree(call, words)?;
+        let willing = all.iter_mut().filter_map(Vec::pop).sum::<u64>();
+        self.cards.note_willing(willing == self.size as u64);
+        Ok(all)
     }
 
     /// See [`Link::reduce`]. Only the parts that are for this rank have a defined value afterwards.
     pub fn reduce(&self, parts: &mut [WirePart], how: Combine) -> Result<()> {
+        match self.cards.reduce(parts, how)? {
+            Some(_flight) => Ok(()),
+            None => self.reduce_on_host(parts, how),
+        }
+    }
+
+    /// The same, but a card's later work goes on beside it. The job must only hand the results
+    /// back: they may be read once its [`Pending`](super::background::Pending) has been waited for.
+    pub fn reduce_overlapped(&self, parts: &mut [WirePart], how: Combine) -> Result<()> {
+        let Some(flight) = self.cards.reduce(parts, how)? else {
+            return self.reduce_on_host(parts, how);
+        };
+        self.flights.lock().unwrap_or_else(PoisonError::into_inner).push(flight);
+        Ok(())
+    }
+
+    pub fn take_flights(&self) -> Vec<Flight> {
+        std::mem::take(&mut self.flights.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn reduce_on_host(&self, parts: &mut [WirePart], how: Combine) -> Result<()> {
         if self.size == 1 {
             for part in parts.iter_mut().filter(|part| part.weights != [1.0]) {
                 part.value = part.value.as_ref().map(|x| weighted_sum(&[(x, part.weights[0])]));
@@ -38,7 +74,7 @@ impl Staged {
 
     /// See [`Link::broadcast`].
     pub fn broadcast(&self, parts: &mut [WirePart]) -> Result<()> {
-        if self.size == 1 {
+        if self.cards.broadcast(parts)?.is_some() || self.size == 1 {
             return Ok(());
         }
         let is_own = |part: &WirePart| part.is_for(self.rank);
@@ -56,6 +92,10 @@ impl Staged {
 
     /// See [`Link::all_to_all`].
     pub fn all_to_all(&self, x: &Tensor) -> Result<Tensor> {
+        let rows = vec![x.size(0) / self.size; self.size];
+        if let Some(result) = self.cards.exchange(x, &rows, &rows)? {
+            return Ok(result);
+        }
         if self.size == 1 {
             return Ok(x.clone());
         }

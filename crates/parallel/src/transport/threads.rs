@@ -57,7 +57,13 @@ impl Board {
         })
     }
 
-    /// Counts a rank out. The first failure wakes every waiting rank, and is what they all report.
+    /// The first failure wakes every waiting rank, and is what they all report.
+    pub fn fail(&self, failure: Error) {
+        self.lock().failure.get_or_insert(failure);
+        self.changed.notify_all();
+    }
+
+    /// Counts a rank out, maybe with a failure.
     pub fn leave(&self, failure: Option<Error>) {
         let mut state = self.lock();
         state.running -= 1;
@@ -220,5 +226,17 @@ impl Link for ThreadLink {
         let pieces = posts.iter().map(|post| post.tensor(0).narrow(0, self.rank * rows, rows));
         let joined = cat(&pieces.collect::<Vec<_>>(), 0);
         self.release(posts).map(|()| joined)
+    }
+
+    fn end_job(&self, cause: Error) {
+        self.board.fail(cause);
+    }
+
+    fn shares_process(&self) -> bool {
+        true
+    }
+
+    fn local_rank(&self) -> usize {
+        self.rank
     }
 }

@@ -3,10 +3,13 @@
 
 use std::ffi::{CStr, c_int};
 use std::ptr::{null, null_mut};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUresult};
 
 use super::libraries::{CUBLAS, NVRTC, OLDEST_DRIVER};
+
+pub(super) static IS_ANY_OPEN: AtomicBool = AtomicBool::new(false);
 
 /// A handle of the driver's or a library's, which any thread may use.
 pub(super) struct Handle<T>(pub *mut T);
@@ -58,7 +61,7 @@ fn version_text(version: c_int) -> String {
 }
 
 /// Starts the driver, and gives its version and the number of cards.
-fn start_driver() -> Result<(c_int, usize), String> {
+pub(super) fn start_driver() -> Result<(c_int, usize), String> {
     // SAFETY: this only tries to open the driver's library.
     if !unsafe { sys::is_culib_present() } {
         return Err(
@@ -97,6 +100,7 @@ impl Card {
             });
         }
         [NVRTC, CUBLAS].into_iter().try_for_each(|library| library.load(version / 1000))?;
+        IS_ANY_OPEN.store(true, Ordering::Relaxed);
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the driver has started, each call writes one value of the type that it is given a
         // place for, and each handle comes from the call before.
@@ -119,9 +123,13 @@ impl Card {
     /// Makes this the card of the thread's next calls, and gives its stream.
     #[track_caller]
     pub fn bind(&self) -> sys::CUstream {
+        self.expect(self.try_bind())
+    }
+
+    /// The same, for a destructor.
+    pub fn try_bind(&self) -> Result<sys::CUstream, String> {
         // SAFETY: the context is never released.
-        self.expect(checked(unsafe { sys::cuCtxSetCurrent(self.context.0) }));
-        self.stream.0
+        checked(unsafe { sys::cuCtxSetCurrent(self.context.0) }).map(|()| self.stream.0)
     }
 
     /// Waits for all the work that it has been given.

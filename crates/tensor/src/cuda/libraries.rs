@@ -96,7 +96,7 @@ fn entries(folder: &Path, prefix: &str) -> impl Iterator<Item = PathBuf> + use<>
 }
 
 /// Where the libraries may be, from the place that the user chose most plainly.
-fn folders() -> Vec<PathBuf> {
+pub(super) fn folders() -> Vec<PathBuf> {
     let named = ["CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"]
         .into_iter()
         .filter_map(env::var_os);

@@ -20,6 +20,7 @@ mod libraries;
 mod many;
 mod map;
 mod memory;
+pub mod nccl;
 mod order;
 mod product;
 mod reduce;

@@ -2,6 +2,8 @@
 
 use std::cell::Cell;
 use std::ffi::c_int;
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::LazyLock;
 
 use super::stream::Stream;
 use super::{Machine, Out, export, give, machine};
@@ -103,12 +105,23 @@ fn attribute(number: usize) -> Option<usize> {
     })
 }
 
+/// The same in every process of a host, and different on another.
+pub fn uuid(device: usize) -> [u8; 16] {
+    static HOST: LazyLock<u64> = LazyLock::new(|| {
+        let mut hasher = DefaultHasher::new();
+        std::fs::read("/proc/sys/kernel/hostname").ok().hash(&mut hasher);
+        hasher.finish()
+    });
+    (u128::from(*HOST) << 64 | device as u128).to_be_bytes()
+}
+
 unsafe extern "C" {
     safe fn atexit(callback: extern "C" fn()) -> c_int;
 }
 
 extern "C" fn print_counts() {
-    eprint!("{}", machine().counts);
+    let machine = machine();
+    eprint!("{}{}", machine.counts, machine.nccl);
 }
 
 export! {
@@ -148,6 +161,10 @@ export! {
         // SAFETY: the caller gives `room` bytes, and the text with its zero is no longer.
         unsafe { name.copy_from(text.as_ptr(), text.len()) };
         Ok(())
+    }
+
+    fn cuDeviceGetUuid_v2[machine](id: Out<[u8; 16]>, device: c_int) {
+        give(id, uuid(machine.ordinal(device)?))
     }
 
     fn cuDeviceGetAttribute[machine](value: Out<c_int>, number: u32, device: c_int) {

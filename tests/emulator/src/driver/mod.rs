@@ -13,6 +13,7 @@ use std::ffi::{CString, c_char};
 use std::mem::MaybeUninit;
 use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
 
+pub use device::uuid;
 pub use stream::Reach;
 
 use crate::counts::Counts;
@@ -29,6 +30,7 @@ pub struct Machine {
     modules: Handles<launch::Module, 3>,
     functions: Handles<launch::Function, 4>,
     pub blas: Handles<Blas, 5>,
+    pub nccl: crate::nccl::Traffic,
     /// The work that the host has seen finish.
     host: Clock,
     pinned: pinned::Pinned,
@@ -98,7 +100,9 @@ thread_local!(static LAST_ERROR: RefCell<Option<Error>> = const { RefCell::new(N
 
 /// Runs one call of the API, and gives its `CUresult`.
 fn call(name: &str, body: impl FnOnce(&mut Machine) -> Result) -> u32 {
-    let Err(error) = body(&mut machine()) else { return 0 };
+    let outcome = body(&mut machine());
+    crate::nccl::hang_if_stuck();
+    let Err(error) = outcome else { return 0 };
     // A correct program meets these too, and a sticky error was printed when it arose.
     use Code::*;
     let is_quiet = matches!(error.code, NotReady | NoBinaryForGpu | NoDevice | OutOfMemory);

@@ -73,6 +73,7 @@ impl Machine {
         let (handle, device) = self.stream(stream)?;
         let clock = self.next_in(handle)?;
         let (stamp, clock) = (clock.advance(Handles::<Stream, 1>::index(handle)), clock.clone());
+        self.nccl.note_work(device, &clock);
         self.global.begin((reach == Reach::OwnDevice).then_some(device), stamp, &clock);
         if let Err(error) = work(self, stamp, &clock) {
             self.fault(device, error.within(what));
@@ -89,6 +90,9 @@ impl Machine {
     }
 
     fn wait(&mut self, device: usize, clock: &Clock) {
+        if self.nccl.hangs_on(clock) {
+            return;
+        }
         self.counts.waits += usize::from(!self.host.covers_all(clock));
         self.observe(device, clock);
     }
@@ -163,7 +167,7 @@ export! {
         let (device, clock) = (event.device, event.clock.clone());
         let polled = std::mem::replace(&mut event.polled, true);
         machine.healthy(device)?;
-        if !polled && !machine.host.covers_all(&clock) {
+        if !polled && !machine.host.covers_all(&clock) || machine.nccl.never_reaches(&clock) {
             return refuse!(NotReady, "the work before the event has not finished");
         }
         machine.observe(device, &clock);

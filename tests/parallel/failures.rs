@@ -11,7 +11,11 @@ use crate::harness::*;
 use crate::models::*;
 
 const RANKS: usize = 3;
-const LIMIT: Duration = Duration::from_secs(5);
+
+/// `mpirun` takes two seconds longer to end a job on several hosts.
+fn limit() -> Duration {
+    Duration::from_secs(if is_on_hosts() { 7 } else { 5 })
+}
 
 type Fault<'a> = &'a (dyn Fn(&World) -> Outcome + Sync);
 
@@ -57,7 +61,7 @@ fn assert_ends(
         let fault_time = folder.path().join("fault").metadata().unwrap().modified().unwrap();
         let taken = ended.duration_since(fault_time).unwrap();
         println!("{} on {transport:?}: ended after {taken:.2?}", test_of(&fault));
-        assert!(taken < LIMIT, "on {transport:?} it took {taken:?}:\n{text}");
+        assert!(taken < limit(), "on {transport:?} it took {taken:?}:\n{text}");
 
         let (checkpoint, mut net) =
             (Checkpoint::read(folder.path().join("last")).unwrap(), Square::new());
@@ -107,9 +111,8 @@ fn stall() -> Outcome {
 #[test]
 fn a_rank_stalls() {
     let launch = launch(RANKS).timeout(Duration::from_secs(2)).grace(Duration::from_millis(100));
-    assert_ends(TRANSPORTS, launch, "timed out after 2s in the reduction of gradients", |_| {
-        stall()
-    });
+    let cause = "timed out after 2s in the reduction of gradients, waiting for rank 1";
+    assert_ends(TRANSPORTS, launch, cause, |_| stall());
 }
 
 /// Like [`assert_ends`], for a job in which every rank runs `program` from the start.
@@ -131,7 +134,7 @@ fn assert_refused(cause: &str, program: impl Fn(&World) -> Outcome + Sync) {
         let started = folder.path().join("started").metadata().unwrap().modified().unwrap();
         let taken = started.elapsed().unwrap();
         println!("{} on {transport:?}: ended after {taken:.2?}", test_of(&program));
-        assert!(taken < LIMIT, "on {transport:?} it took {taken:?}");
+        assert!(taken < limit(), "on {transport:?} it took {taken:?}");
     }
 }
 

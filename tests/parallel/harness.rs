@@ -52,6 +52,10 @@ fn run(test: &str, sizes: &[usize], scenario: &(dyn Fn(&World, &Path) -> Outcome
     for &transport in TRANSPORTS {
         let folder = tempfile::tempdir().unwrap();
         for &size in sizes {
+            // Hosts change nothing for threads.
+            if transport == Transport::Threads && is_on_hosts() {
+                break;
+            }
             if transport == Transport::Threads || size == 1 {
                 launch(size).run(|world| scenario(world, folder.path())).unwrap();
             } else {
@@ -62,6 +66,11 @@ fn run(test: &str, sizes: &[usize], scenario: &(dyn Fn(&World, &Path) -> Outcome
             }
         }
     }
+}
+
+/// Whether `.ci/mpi hosts` has MPI's ranks spread over several hosts.
+pub fn is_on_hosts() -> bool {
+    std::env::var_os("MPI_HOSTS").is_some()
 }
 
 /// Keeps other tests off the cards, if there are any. NCCL allows each one launch at a time.

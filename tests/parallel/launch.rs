@@ -63,6 +63,8 @@ fn a_swallowed_error_still_fails_the_launch() {
 #[test]
 fn absurd_numbers_of_workers_and_threads_are_refused() {
     assert!(matches!(launch(usize::MAX).run(|_| Ok(())), Err(Error::Launch(_))));
+    let hasty = launch(1).silence(std::time::Duration::ZERO);
+    assert!(matches!(hasty.run(|_| Ok(())), Err(Error::Launch(_))));
     assert!(panic_of(|| gradwright::set_threads(usize::MAX)).contains("at most"));
 }
 
@@ -121,5 +123,6 @@ fn mpi_is_asked_for_the_size_and_the_cores_are_shared_once() {
     let variables = copy.get_envs().filter_map(|(name, value)| Some((name, value?)));
     mpirun.arg(copy.get_program()).args(copy.get_args()).envs(variables);
     let text = text_of(&mpirun.output().unwrap());
-    assert_eq!(text.matches("ranks [(2, 3)]").count(), 2, "{text}");
+    let threads = if is_on_hosts() { 6 } else { 3 };
+    assert_eq!(text.matches(&format!("ranks [(2, {threads})]")).count(), 2, "{text}");
 }

@@ -9,6 +9,8 @@ mod failures;
 mod halves;
 mod harness;
 mod hooks;
+#[cfg(feature = "mpi")]
+mod hosts;
 mod launch;
 mod models;
 #[cfg(feature = "cuda")]

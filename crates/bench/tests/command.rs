@@ -58,3 +58,16 @@ fn a_bad_set_up_ends_with_one_line() {
         assert!(text.contains(words) && output.stdout.is_empty(), "{text}");
     }
 }
+
+#[test]
+#[ignore = "needs the CUDA emulator"]
+fn the_check_of_nccl_takes_every_card_on_cuda() {
+    for cards in [1, 3] {
+        let mut check = Command::new(env!("CARGO_BIN_EXE_gradwright-nccl"));
+        check.arg("--small").env("GRADWRIGHT_EMULATOR_COUNTS", "1");
+        let output = check.env("GRADWRIGHT_EMULATOR_DEVICES", cards.to_string()).output().unwrap();
+        let errors = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success() && errors.contains("NCCL: groups="), "{errors}");
+        assert_eq!(serde_json::from_slice::<Value>(&output.stdout).unwrap()["cards"], cards);
+    }
+}

@@ -38,7 +38,7 @@ pub enum Error {
         rank: usize,
         /// The collective.
         call: String,
-        /// The ranks that had not arrived. Empty under MPI, which cannot tell.
+        /// The ranks that had not arrived. Under MPI it has only the first, and it is empty if data was on its way.
         absent: Vec<usize>,
         /// The timeout.
         after: Duration,

@@ -31,6 +31,7 @@ pub struct Launch {
     threads: Option<usize>,
     timeout: Duration,
     grace: Duration,
+    silence: Duration,
     heeds_launcher: bool,
     nccl: Option<bool>,
 }
@@ -38,8 +39,8 @@ pub struct Launch {
 impl Launch {
     /// This many ranks on threads. Under `mpirun` the launcher's number counts instead.
     pub fn new(workers: usize) -> Self {
-        let (timeout, grace) = (Duration::from_secs(600), Duration::from_secs(3));
-        Self { workers, threads: None, timeout, grace, heeds_launcher: true, nccl: None }
+        let [timeout, grace, silence] = [600, 3, 30].map(Duration::from_secs);
+        Self { workers, threads: None, timeout, grace, silence, heeds_launcher: true, nccl: None }
     }
 
     /// Runs on threads even under a launcher, for a program whose copies are meant to train alone.
@@ -56,6 +57,14 @@ impl Launch {
     /// How long a rank waits in a collective for the others. The default is 10 minutes.
     pub fn timeout(self, timeout: Duration) -> Self {
         Self { timeout, ..self }
+    }
+
+    /// How long a process under a launcher may give no sign of life, which it gives whatever its rank
+    /// is doing. After that the job ends. The default is 30 seconds, and the least is 1.
+    ///
+    /// `Duration::MAX` lets a debugger stop a rank.
+    pub fn silence(self, silence: Duration) -> Self {
+        Self { silence, ..self }
     }
 
     /// How long thread ranks have to return after a failure. The default is 3 seconds.
@@ -91,6 +100,9 @@ impl Launch {
         if self.workers == 0 || self.threads == Some(0) {
             return Err(Error::Launch("it takes at least 1 worker, with at least 1 thread".into()));
         }
+        if self.silence < Duration::from_secs(1) {
+            return Err(Error::Launch("the silence must be at least 1 second".into()));
+        }
         if self.workers > MOST_WORKERS {
             let workers = self.workers;
             return Err(Error::Launch(format!(
@@ -115,7 +127,7 @@ impl Launch {
             has_others.then(RandomState::leave_rank);
             result
         };
-        crate::transport::mpi::run(size, self.timeout, self.nccl_settings()?, rank)
+        crate::transport::mpi::run(size, [self.timeout, self.silence], self.nccl_settings()?, rank)
             .map(|result| vec![result])
     }
 

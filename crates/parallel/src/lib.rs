@@ -9,7 +9,8 @@
 //!   other ranks'. A mismatch is an [`Error`], never a wrong sum.
 //! - Every rank receives the same bits, so replicas that start equal stay equal. Each reduction
 //!   checks that they have.
-//! - The first failure ends the world: every later collective, on every rank, fails too.
+//! - The first failure ends the world: every later collective, on every rank, fails too. A thread
+//!   beside the rank ends the job if an MPI process goes silent, or NCCL does not finish.
 //! - Ranks with a card each send their tensors by NCCL, and all others through the host. A result is
 //!   on the device of this rank's input or parameter, and waits never grow with a call's tensors.
 //! - Buckets leave in one order, which depends only on the model's declaration and the bucket size.

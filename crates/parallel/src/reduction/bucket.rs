@@ -133,7 +133,7 @@ pub(super) fn reduce(
     }
     for (places, mut parts) in by_dtype.into_iter().filter(|(places, _)| !places.is_empty()) {
         match &hook {
-            None => world.link().reduce_overlapped(&mut parts, Combine::Sum)?,
+            None => world.link().overlapped(|| world.link().reduce(&mut parts, Combine::Sum))?,
             Some(hook) => {
                 let names = places.iter().map(|at| &*plan.members[at / rows].name).collect();
                 reduce_by_hook(world, hook, names, &mut parts)?;

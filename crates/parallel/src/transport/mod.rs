@@ -3,6 +3,8 @@
 pub(crate) mod background;
 pub(crate) mod cards;
 #[cfg(feature = "mpi")]
+mod heartbeat;
+#[cfg(feature = "mpi")]
 pub(crate) mod mpi;
 pub(crate) mod staged;
 pub(crate) mod threads;

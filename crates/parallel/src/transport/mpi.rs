@@ -18,6 +18,7 @@ use mpi::traits::{Communicator, CommunicatorCollectives, Equivalence, Root};
 
 use super::background::{Background, QueuedJob};
 use super::cards::NcclSettings;
+use super::heartbeat::{Heartbeat, Progress};
 use super::staged::Staged;
 use super::{Combine, Link, Statement, WirePart};
 use crate::World;
@@ -26,6 +27,8 @@ use crate::launcher::cores;
 
 /// The most elements in one MPI call, whose counts are `i32`.
 const LONGEST: usize = 1 << 27;
+/// How long the launcher is given to end this process, once a rank has aborted.
+const LAUNCHERS_TIME: Duration = Duration::from_secs(3);
 
 /// Starts MPI, runs this process's rank, and ends MPI. If the rank fails it ends the whole job,
 /// because the other ranks cannot be told, and finalising would wait for them for ever.
@@ -33,7 +36,7 @@ const LONGEST: usize = 1 << 27;
 /// `rank` is also given the fraction of this process's cores that are its to use.
 pub(crate) fn run<T>(
     size: Option<usize>,
-    timeout: Duration,
+    [timeout, silence]: [Duration; 2],
     nccl: NcclSettings,
     rank: impl FnOnce(&World, f64) -> Result<T>,
 ) -> Result<T> {
@@ -46,7 +49,7 @@ pub(crate) fn run<T>(
         return Err(Error::Launch("this MPI library lacks MPI_THREAD_MULTIPLE".to_owned()));
     }
     let (own, ranks) = (universe.world().rank() as _, universe.world().size() as _);
-    let mut link = MpiLink { rank: own, size: ranks, local_rank: 0 };
+    let mut link = MpiLink { rank: own, size: ranks, local_rank: 0, progress: Arc::default() };
     if let Some(size) = size.filter(|&size| size != link.size) {
         return Err(Error::Launch(format!(
             "the launcher started {size} ranks, but MPI sees {}. Use the launcher of the MPI \
@@ -55,7 +58,8 @@ pub(crate) fn run<T>(
             link.size
         )));
     }
-    let share = link.meet_neighbours()?;
+    let (hosts, share) = link.meet_neighbours()?;
+    let heartbeat = Heartbeat::start(hosts, link.progress.clone(), silence, abort);
     let staged = Staged::new(Arc::new(link), own, ranks, nccl);
     let (jobs, queue) = channel::<QueuedJob>();
     let direct = World::new(staged.clone(), None);
@@ -65,26 +69,44 @@ pub(crate) fn run<T>(
         queue.into_iter().for_each(|job| job(&direct));
     });
     let result = rank(&world, share).and_then(|result| staged.cards.close(true).map(|()| result));
-    result.inspect_err(|error| link.end_job(error.clone()))
+    if let Err(error) = &result {
+        staged.link.end_job(error.clone());
+    }
+    heartbeat.stop();
+    result
 }
 
-#[derive(Clone, Copy)]
+/// Prints the cause, and ends every process that the launcher can reach, and this one.
+fn abort(cause: &str) -> ! {
+    // One write, so that the lines of several ranks do not run into each other.
+    let line = format!("error: {cause}\n");
+    eprint!("{line}");
+    // MPI waits for an answer from the launcher, which may be beyond a broken link.
+    std::thread::spawn(|| {
+        std::thread::sleep(LAUNCHERS_TIME);
+        std::process::exit(1)
+    });
+    SimpleCommunicator::world().abort(1)
+}
+
 struct MpiLink {
     rank: usize,
     size: usize,
     local_rank: usize,
+    progress: Arc<Progress>,
 }
 
 impl MpiLink {
-    /// Finds this rank's place on its host, and gives its share of the cores.
-    fn meet_neighbours(&mut self) -> Result<f64> {
+    /// Finds this rank's place on its host, and gives all ranks' hosts and its share of the cores.
+    fn meet_neighbours(&mut self) -> Result<(Vec<String>, f64)> {
         let machine = mpi::environment::processor_name().unwrap_or_default();
         let statements = self.statements(Statement { call: machine, words: cores::allowed() })?;
         let own = &statements[self.rank];
         let is_beside = |statement: &&Statement| statement.call == own.call;
         self.local_rank = statements[..self.rank].iter().filter(is_beside).count();
         let beside = statements.iter().filter(is_beside).map(|statement| &statement.words[..]);
-        Ok(cores::share(&own.words, &beside.collect::<Vec<_>>()))
+        let share = cores::share(&own.words, &beside.collect::<Vec<_>>());
+        Ok((statements.into_iter().map(|statement| statement.call).collect(), share))
     }
 
     /// Packs the parts, which have one owner or none, reduces them, and unpacks the result.
@@ -139,6 +161,7 @@ impl MpiLink {
 
 impl Link for MpiLink {
     fn statements(&self, statement: Statement) -> Result<Vec<Statement>> {
+        self.progress.enter_call();
         let world = SimpleCommunicator::world();
         let own = [cast_slice(&statement.words), statement.call.as_bytes()];
         let mut lengths = vec![0u64; 2 * self.size];
@@ -206,15 +229,16 @@ impl Link for MpiLink {
         Ok(result)
     }
 
-    fn end_job(&self, cause: Error) {
-        // Every rank has this one, and one line says it.
-        if matches!(cause, Error::Launch(_)) && self.rank != 0 {
-            std::thread::sleep(Duration::from_secs(3));
+    fn end_job(&self, mut cause: Error) {
+        match &mut cause {
+            // Every rank has this one, and one line says it.
+            Error::Launch(_) if self.rank != 0 => std::thread::sleep(LAUNCHERS_TIME),
+            Error::Timeout { absent, .. } => {
+                absent.extend(self.progress.awaited_rank().filter(|&rank| rank != self.rank));
+            }
+            _ => {}
         }
-        // One write, so that the lines of several ranks do not run into each other.
-        let line = format!("error: {cause}\n");
-        eprint!("{line}");
-        SimpleCommunicator::world().abort(1)
+        abort(&cause.to_string())
     }
 
     fn shares_process(&self) -> bool {

@@ -1,6 +1,7 @@
 //! Collectives on tensors of any device: by NCCL where each rank has its own card, and otherwise
 //! through a transport that knows only the host.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use gradwright_autodiff::__internal::tensor::nccl::Flight;
@@ -18,6 +19,7 @@ pub(crate) struct Staged {
     pub rank: usize,
     pub size: usize,
     pub cards: Cards,
+    overlaps: AtomicBool,
     /// What the running job has left to the cards.
     flights: Mutex<Vec<Flight>>,
 }
@@ -25,7 +27,14 @@ pub(crate) struct Staged {
 impl Staged {
     pub fn new(link: Arc<dyn Link>, rank: usize, size: usize, nccl: NcclSettings) -> Arc<Self> {
         let cards = Cards::new(link.clone(), rank, size, nccl);
-        Arc::new(Self { link, rank, size, cards, flights: Mutex::default() })
+        Arc::new(Self {
+            link,
+            rank,
+            size,
+            cards,
+            overlaps: false.into(),
+            flights: Mutex::default(),
+        })
     }
 
     /// See [`Link::agree`].
@@ -39,20 +48,23 @@ impl Staged {
 
     /// See [`Link::reduce`]. Only the parts that are for this rank have a defined value afterwards.
     pub fn reduce(&self, parts: &mut [WirePart], how: Combine) -> Result<()> {
-        match self.cards.reduce(parts, how)? {
-            Some(_flight) => Ok(()),
-            None => self.reduce_on_host(parts, how),
-        }
-    }
-
-    /// The same, but a card's later work goes on beside it. The job must only hand the results
-    /// back: they may be read once its [`Pending`](super::background::Pending) has been waited for.
-    pub fn reduce_overlapped(&self, parts: &mut [WirePart], how: Combine) -> Result<()> {
         let Some(flight) = self.cards.reduce(parts, how)? else {
             return self.reduce_on_host(parts, how);
         };
-        self.flights.lock().unwrap_or_else(PoisonError::into_inner).push(flight);
+        if self.overlaps.load(Ordering::Relaxed) {
+            self.flights.lock().unwrap_or_else(PoisonError::into_inner).push(flight);
+        }
         Ok(())
+    }
+
+    /// Lets a card's later work go on beside the reductions that `reduce` starts. The job must only
+    /// hand their results back: they may be read once its
+    /// [`Pending`](super::background::Pending) has been waited for.
+    pub fn overlapped(&self, reduce: impl FnOnce() -> Result<()>) -> Result<()> {
+        self.overlaps.store(true, Ordering::Relaxed);
+        let result = reduce();
+        self.overlaps.store(false, Ordering::Relaxed);
+        result
     }
 
     pub fn take_flights(&self) -> Vec<Flight> {

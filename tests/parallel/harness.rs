@@ -6,6 +6,7 @@
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use gradwright::prelude::*;
@@ -47,9 +48,14 @@ fn run(test: &str, sizes: &[usize], scenario: &(dyn Fn(&World, &Path) -> Outcome
         let results = launch(8).run(|world| scenario(world, &folder)).unwrap();
         return assert_eq!(results.len(), 1, "under mpirun a process is one rank");
     }
+    let _alone = cards_alone();
     for &transport in TRANSPORTS {
         let folder = tempfile::tempdir().unwrap();
         for &size in sizes {
+            // Hosts change nothing for threads.
+            if transport == Transport::Threads && is_on_hosts() {
+                break;
+            }
             if transport == Transport::Threads || size == 1 {
                 launch(size).run(|world| scenario(world, folder.path())).unwrap();
             } else {
@@ -60,6 +66,17 @@ fn run(test: &str, sizes: &[usize], scenario: &(dyn Fn(&World, &Path) -> Outcome
             }
         }
     }
+}
+
+/// Whether `.ci/mpi hosts` has MPI's ranks spread over several hosts.
+pub fn is_on_hosts() -> bool {
+    std::env::var_os("MPI_HOSTS").is_some()
+}
+
+/// Keeps other tests off the cards, if there are any. NCCL allows each one launch at a time.
+pub fn cards_alone() -> Option<MutexGuard<'static, ()>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    cfg!(feature = "cuda").then(|| TURN.lock().unwrap_or_else(PoisonError::into_inner))
 }
 
 /// The name of the test in which a closure is written.

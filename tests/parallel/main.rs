@@ -11,9 +11,13 @@ mod failures;
 mod halves;
 mod harness;
 mod hooks;
+#[cfg(feature = "mpi")]
+mod hosts;
 mod launch;
 mod models;
 mod offload;
+#[cfg(feature = "cuda")]
+mod nccl;
 mod reduction;
 mod replicas;
 mod scale;
@@ -21,3 +25,5 @@ mod sharded_checkpoints;
 mod sharded_parameters;
 mod sharding;
 mod stack;
+#[cfg(any(feature = "cuda", feature = "mpi"))]
+mod train;

@@ -56,6 +56,7 @@ fn build_emulator(home: &Path) -> Result<PathBuf> {
     for name in ["libcudnn.so.9", "libcudnn_cnn.so.9", "libcublasLt.so.13"] {
         link("libcuda.so", &folder.join(name))?;
     }
+    link("libcuda.so", &folder.join("libnccl.so.2"))?;
     Ok(folder)
 }
 

@@ -50,6 +50,11 @@ impl Optimizer for Adagrad {
         &["sum"]
     }
 
+    fn skips_unread_rows(&self, weight_decay: f64) -> bool {
+        // The first step sets every sum to its initial value.
+        weight_decay == 0.0 && self.initial_accumulator_value == 0.0
+    }
+
     fn update(&self, update @ Update { lr, weight_decay, step, .. }: Update<'_>) {
         let lr = lr / (1.0 + (step - 1) as f64 * self.lr_decay);
         let initial_sum = self.initial_accumulator_value;

@@ -10,9 +10,10 @@
 //!   other ranks'. A mismatch is an [`Error`], never a wrong sum.
 //! - Every rank receives the same bits, so replicas that start equal stay equal. Each reduction
 //!   checks that they have.
-//! - The first failure ends the world: every later collective, on every rank, fails too.
-//! - Transports see only the host's tensors. A result is put on the device of this rank's input or
-//!   parameter, and waits grow with the calls and not with their tensors.
+//! - The first failure ends the world: every later collective, on every rank, fails too. A thread
+//!   beside the rank ends the job if an MPI process goes silent, or NCCL does not finish.
+//! - Ranks with a card each send their tensors by NCCL, and all others through the host. A result is
+//!   on the device of this rank's input or parameter, and waits never grow with a call's tensors.
 //! - Buckets leave in one order, which depends only on the model's declaration and the bucket size.
 //! - A parameter that one rank holds is a placeholder on the others, and reading that panics.
 

@@ -13,9 +13,9 @@ use crate::error::{Error, Result, panic_message};
 use crate::homes::Loads;
 use crate::reduction::{Replica, read_all};
 use crate::traffic::Metered;
-use crate::transport::background::{Background, Pending};
+use crate::transport::END;
+use crate::transport::background::{Background, Pending, Ran};
 use crate::transport::staged::Staged;
-use crate::transport::{END, Link};
 
 /// One rank's view of all the ranks of a [`Launch`](crate::Launch). A clone is the same rank.
 ///
@@ -27,7 +27,7 @@ use crate::transport::{END, Link};
 pub struct World(Arc<RankState>);
 
 struct RankState {
-    link: Staged,
+    link: Arc<Staged>,
     background: Option<Background>,
     failure: OnceLock<Error>,
     backward: RunningPass,
@@ -48,24 +48,10 @@ pub(crate) struct RunningPass {
 }
 
 impl World {
-    pub(crate) fn new(
-        rank: usize,
-        size: usize,
-        link: Arc<dyn Link>,
-        background: Option<Background>,
-    ) -> Self {
-        let link = Staged { link, rank, size };
+    pub(crate) fn new(link: Arc<Staged>, background: Option<Background>) -> Self {
         let (failure, backward, replicas, bytes_sent) = Default::default();
-        let homes = Mutex::new(Loads::new(size));
-        Self(Arc::new(RankState {
-            link,
-            background,
-            failure,
-            backward,
-            replicas,
-            homes,
-            bytes_sent,
-        }))
+        let homes = Mutex::new(Loads::new(link.size));
+        Self(Arc::new(RankState { link, background, failure, backward, replicas, homes, bytes_sent }))
     }
 
     /// This rank's number, from 0.
@@ -110,8 +96,10 @@ impl World {
     ) -> Pending<T> {
         note_collective();
         match &self.0.background {
-            Some(background) if self.0.failure.get().is_none() => background.start(call, job),
-            _ => Pending::Done(self.run_here(job)),
+            Some(background) if self.0.failure.get().is_none() => {
+                background.start(call, job).queued_on_cards(self)
+            }
+            _ => Pending::Done(Ran::on(self, job)),
         }
     }
 

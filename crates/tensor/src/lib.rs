@@ -53,6 +53,7 @@ pub mod internal {
     pub use crate::backend::{Slices, Spare};
     pub use crate::cpu::threads::{Sharing, measure_sharing};
     pub use crate::cuda::cudnn::{CudnnUse, cudnn_use, without_cudnn};
+    pub use crate::cuda::nccl;
     pub use crate::definitions::elementwise::{Binary, Unary};
     pub use crate::device::faults::refuse_any;
     pub use crate::device::placed_on;

@@ -18,6 +18,10 @@ pub struct Settings {
     pub cudnn_trouble: usize,
     /// If not 0, only so many run of a grid that has [`HUGE_GRID`] blocks.
     pub last_blocks: usize,
+    /// How many groups of NCCL calls a communicator finishes before its network goes silent.
+    pub nccl_silent_after: usize,
+    /// The same, for a failure that NCCL notices.
+    pub nccl_broken_after: usize,
 }
 
 pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
@@ -29,6 +33,8 @@ pub static SETTINGS: LazyLock<Settings> = LazyLock::new(|| Settings {
     is_dry: number("DRY", 0) != 0,
     cudnn_trouble: number("CUDNN_TROUBLE", 0),
     last_blocks: number("LAST_BLOCKS", 0),
+    nccl_silent_after: number("NCCL_SILENT_AFTER", usize::MAX),
+    nccl_broken_after: number("NCCL_BROKEN_AFTER", usize::MAX),
 });
 
 pub const HUGE_GRID: u64 = 1 << 15;

@@ -47,7 +47,8 @@ fn trained(mut optimizer: impl Optimizer, is_dense: bool) -> Tensor {
 
 #[test]
 fn every_optimizer_steps_as_on_the_dense_gradient() {
-    let optimizers: [fn() -> Box<dyn Optimizer>; 5] = [
+    let optimizers: [fn() -> Box<dyn Optimizer>; 6] = [
+        || Box::new(gradwright::optim::Adagrad::new(0.1)),
         || Box::new(Sgd::new(0.1)),
         || Box::new(Sgd::new(0.1).weight_decay(0.1)),
         || Box::new(Sgd::new(0.1).momentum(0.9)),

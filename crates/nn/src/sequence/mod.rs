@@ -1,6 +1,5 @@
 //! Recurrent layers that run over whole sequences, `[batch, time, feature]`.
 
-mod gates;
 mod stack;
 
 use gradwright::{Layer, Module, Tensor, graph};

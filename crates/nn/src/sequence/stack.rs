@@ -5,9 +5,9 @@ use std::fmt;
 
 use gradwright::{DType, Layer, Module, Param, Tensor, cat, graph, stack};
 
-use super::gates::{gru_gates, lstm_gates};
 use crate::Dropout;
 use crate::init::layer_default;
+use crate::recurrent::{gru_gates, lstm_gates};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Kind {

@@ -57,7 +57,13 @@ impl Board {
         })
     }
 
-    /// Counts a rank out. The first failure wakes every waiting rank, and is what they all report.
+    /// The first failure wakes every waiting rank, and is what they all report.
+    pub fn fail(&self, failure: Error) {
+        self.lock().failure.get_or_insert(failure);
+        self.changed.notify_all();
+    }
+
+    /// Counts a rank out, maybe with a failure.
     pub fn leave(&self, failure: Option<Error>) {
         let mut state = self.lock();
         state.running -= 1;
@@ -227,5 +233,17 @@ impl Link for ThreadLink {
         let posts = self.exchange(Post::Tensors(pieces.collect()))?;
         let joined = cat(&posts.iter().map(|post| post.tensor(self.rank)).collect::<Vec<_>>(), 0);
         self.release(posts).map(|()| joined)
+    }
+
+    fn end_job(&self, cause: Error) {
+        self.board.fail(cause);
+    }
+
+    fn shares_process(&self) -> bool {
+        true
+    }
+
+    fn local_rank(&self) -> usize {
+        self.rank
     }
 }

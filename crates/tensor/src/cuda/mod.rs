@@ -22,6 +22,7 @@ mod libraries;
 mod many;
 mod map;
 mod memory;
+pub mod nccl;
 mod order;
 mod product;
 mod reduce;

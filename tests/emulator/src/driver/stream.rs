@@ -84,6 +84,7 @@ impl Machine {
         let (handle, device) = self.stream(stream)?;
         let clock = self.next_in(handle)?;
         let (stamp, clock) = (clock.advance(Handles::<Stream, 1>::index(handle)), clock.clone());
+        self.nccl.note_work(device, &clock);
         if SETTINGS.is_dry && reach == Reach::OwnDevice {
             return Ok(());
         }
@@ -103,6 +104,9 @@ impl Machine {
     }
 
     fn wait(&mut self, device: usize, clock: &Clock) {
+        if self.nccl.hangs_on(clock) {
+            return;
+        }
         self.counts.waits += usize::from(!self.host.covers_all(clock));
         self.observe(device, clock);
     }
@@ -177,7 +181,7 @@ export! {
         let (device, clock) = (event.device, event.clock.clone());
         let polled = std::mem::replace(&mut event.polled, true);
         machine.healthy(device)?;
-        if !polled && !machine.host.covers_all(&clock) {
+        if !polled && !machine.host.covers_all(&clock) || machine.nccl.never_reaches(&clock) {
             return refuse!(NotReady, "the work before the event has not finished");
         }
         machine.observe(device, &clock);

@@ -2,7 +2,7 @@
 
 use gradwright::hooks::{Norms, dot};
 use gradwright::prelude::*;
-use gradwright_examples::models::ResNet18;
+use gradwright_models::{ResNet, ResNetConfig};
 
 /// One layer feeds three, which feed a fifth.
 #[derive(Module)]
@@ -41,7 +41,7 @@ fn main() {
     println!("As the hooks fired:  {}", fired.join(", "));
 
     println!("\nResNet-18, with a hook on every parameter:");
-    let (resnet, norms) = (ResNet18::new(10), Norms::new());
+    let (resnet, norms) = (ResNet::new(&ResNetConfig::RESNET18, 10), Norms::new());
     let (images, labels) = (Tensor::randn([2, 3, 64, 64]), Tensor::arange(2));
     forward!(cross_entropy(&resnet.forward(&images), &labels))
         .backward(&mut Grads::new(&resnet).hooked(norms.hook()));

@@ -11,8 +11,8 @@ use std::process::ExitCode;
 use clap::Parser;
 use gradwright::optim::BatchScaling;
 use gradwright::prelude::*;
-use gradwright_examples::models::{Bert, BertConfig};
 use gradwright_examples::placement::{Placement, main_with};
+use gradwright_models::{Bert, BertConfig, Pretrained};
 
 /// The rate that suits a batch of `TUNED_BATCH`, from random and from pretrained weights.
 const RATES: (f64, f64) = (1e-2, 1e-3);
@@ -89,14 +89,10 @@ fn encoder(folder: Option<&Path>) -> Result<(Bert, usize, Vec<String>), Box<dyn 
             BertConfig { vocab, positions: 8, dim: 32, heads: 4, hidden: 64, layers: 2, ..base };
         return Ok((Bert::new(&config), config.dim, words));
     };
-    let read = |name: &str| {
-        let path = folder.join(name);
-        std::fs::read_to_string(&path).map_err(|error| format!("{}: {error}", path.display()))
-    };
-    let config = BertConfig::from_json(&read("config.json")?)?;
-    let mut bert = Bert::new(&config);
-    bert.load(&folder.join("model.safetensors"))?;
-    Ok((bert, config.dim, read("vocab.txt")?.lines().map(String::from).collect()))
+    let files = Pretrained::open(folder)?.dropout(0.0);
+    let dim = BertConfig::read(&files.config()?)?.dim;
+    let vocabulary = std::fs::read_to_string(files.file("vocab.txt")?)?;
+    Ok((Bert::load(&files)?, dim, vocabulary.lines().map(String::from).collect()))
 }
 
 /// The tokens and the label of every sentence with one of these adjectives.

@@ -21,6 +21,7 @@ pages! {
     getting_started "../docs/getting-started.md"
     hooks "../docs/hooks.md"
     language "../docs/language.md"
+    language_models "../docs/language-models.md"
     layers "../docs/layers.md"
     listings "../docs/listings.md"
     losses "../docs/losses.md"

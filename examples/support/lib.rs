@@ -1,7 +1,7 @@
 //! What the examples, tests and benchmarks share.
 
 pub mod data;
-pub mod models;
+pub mod flags;
 pub mod placement;
 pub mod plot;
 pub mod train;

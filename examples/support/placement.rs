@@ -7,6 +7,7 @@ use clap::{Args, Parser};
 use gradwright::prelude::*;
 
 use crate::data::Failure;
+use crate::flags::precision;
 
 #[expect(missing_docs, reason = "clap would show them as the summary of an example")]
 #[derive(Clone, Copy, Debug, Args)]
@@ -26,14 +27,6 @@ impl Placement {
     /// Those of `program`, or if the device cannot be used.
     pub fn run<T>(self, program: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
         with_device(self.device.open()?, || with_precision(self.precision, program))
-    }
-}
-
-fn precision(text: &str) -> Result<DType, &'static str> {
-    match text {
-        "f32" => Ok(DType::F32),
-        "bf16" => Ok(DType::BF16),
-        _ => Err("it must be `f32` or `bf16`"),
     }
 }
 

@@ -21,8 +21,8 @@ fn snapshots_of_the_backward() {
         ("norm", "crates/nn/src/norm.rs"),
         ("attention", "crates/nn/src/attention.rs"),
         ("recurrent", "crates/nn/src/recurrent.rs"),
-        ("resnet", "examples/support/models/resnet.rs"),
-        ("bert", "examples/support/models/bert.rs"),
+        ("resnet", "crates/models/src/resnet.rs"),
+        ("bert", "crates/models/src/bert.rs"),
     ] {
         let listing = gradwright_compiler::listing(path, &source(path), None).unwrap();
         insta::assert_snapshot!(name, listing, path);

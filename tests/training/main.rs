@@ -1,6 +1,5 @@
 //! Optimizers, checkpoints, data files, metrics and the `train` example.
 
-mod bert_files;
 mod checkpoints;
 mod clipping;
 mod damaged_files;
@@ -25,6 +24,7 @@ mod train;
 mod train_devices;
 mod train_safety;
 mod train_tables;
+mod trainable_checkpoints;
 mod translations;
 mod update_kernels;
 

@@ -38,6 +38,7 @@ pub use gradwright_tensor::{
     threads, with_device, with_precision,
 };
 pub use layer::{DynLayer, Layer};
+pub use model::add_on::AddOn;
 pub use model::buffer::Buffer;
 pub use model::mode::Mode;
 pub use model::module::{Module, Params};

@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use gradwright::nn::init::{Fan, RELU_GAIN, kaiming_normal};
 use gradwright::prelude::*;
-use gradwright_examples::models::ResNet18;
+use gradwright_models::{ResNet, ResNetConfig};
 
 use crate::Result;
 use crate::models::{Encoder, MultiTask};
@@ -49,7 +49,9 @@ pub fn resized(workload: Workload, [batch, depth, losses]: [usize; 3]) -> Result
 pub fn soak(workload: Workload, steps: usize) -> Result {
     let draw = |low: usize, high: usize| low + Tensor::randint(high - low + 1, 1).item::<usize>();
     match workload {
-        Workload::Resnet18 => train(ResNet18::new(10), steps, || vec![draw(2, 12), 3, 32, 32]),
+        Workload::Resnet18 => {
+            train(ResNet::new(&ResNetConfig::RESNET18, 10), steps, || vec![draw(2, 12), 3, 32, 32])
+        }
         Workload::Encoder => train(Encoder::new(), steps, || vec![draw(1, 8), draw(4, 32), WIDTH]),
         _ => Err("--soak needs the workload resnet18 or encoder".into()),
     }

@@ -1,7 +1,7 @@
 //! The workloads' networks, with their parameters in the peers' order.
 
 use gradwright::prelude::*;
-use gradwright_examples::models::{BasicBlock, ResNet18};
+use gradwright_models::{ResNet, ResNetConfig};
 
 /// Linear layers with ReLU, or else tanh, between them.
 #[derive(Module, Clone)]
@@ -80,16 +80,9 @@ impl Layer for Cnn {
 }
 
 /// ResNet-18 with an eighth of its channels.
-pub fn narrow_resnet(classes: usize) -> ResNet18 {
-    let stage = |inputs, outputs| {
-        [BasicBlock::new(inputs, outputs, outputs / inputs), BasicBlock::new(outputs, outputs, 1)]
-    };
-    let mut net = ResNet18::new(classes);
-    (net.conv1, net.bn1) = (Conv2d::new(3, 8, 7).stride(2).padding(3).no_bias(), BatchNorm::new(8));
-    [net.layer1, net.layer2, net.layer3, net.layer4] =
-        [stage(8, 8), stage(8, 16), stage(16, 32), stage(32, 64)];
-    net.fc = Linear::new(64, classes);
-    net
+pub fn narrow_resnet(classes: usize) -> ResNet {
+    let config = ResNetConfig { stem: 8, widths: [8, 16, 32, 64], ..ResNetConfig::RESNET18 };
+    ResNet::new(&config, classes)
 }
 
 #[derive(Module, Clone)]

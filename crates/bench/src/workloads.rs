@@ -6,7 +6,7 @@ use clap::ValueEnum;
 use gradwright::multiloss::PcGrad;
 use gradwright::parallel::Launch;
 use gradwright::prelude::*;
-use gradwright_examples::models::ResNet18;
+use gradwright_models::{ResNet, ResNetConfig};
 
 use crate::Result;
 use crate::gpt2::Gpt2;
@@ -67,7 +67,11 @@ impl Workload {
             Self::Mlp => classify(run, Mlp::relu(MLP_WIDTHS), input, classes(10), adamw()),
             Self::Cnn => classify(run, Cnn::new(), input, classes(10), momentum),
             Self::Resnet18 | Self::Resnet18Full => {
-                let net = if run.small { narrow_resnet(1000) } else { ResNet18::new(1000) };
+                let net = if run.small {
+                    narrow_resnet(1000)
+                } else {
+                    ResNet::new(&ResNetConfig::RESNET18, 1000)
+                };
                 classify(run, net, input, classes(1000), momentum)
             }
             Self::Encoder => classify(run, Encoder::new(), input, classes(2), adamw()),

@@ -29,6 +29,7 @@ pub mod prelude {
         Reduction, Relu, RmsNorm, Sequential, Sigmoid, Silu, Tanh, bce_with_logits, cross_entropy,
         huber, l1, mse, summary,
     };
+    pub use crate::nn::{LoraConfig, Rotary};
     pub use crate::optim::{
         Adam, AdamW, Lamb, Optimizer, RmsProp, Schedule, Sgd, clip_grad_norm, clip_grad_value,
     };

@@ -11,7 +11,7 @@ use crate::elements::on_host;
 use crate::error::invalid;
 use crate::format::{Contents, MODEL, VERSION, VERSION_KEY};
 use crate::held_still::{self, HeldStill};
-use crate::{Error, finite, private_steps, state_dict};
+use crate::{Error, finite, left_out, private_steps, state_dict};
 
 const RANDOM: &str = "random_state";
 const RANKS_RANDOM: &str = "random_states_of_ranks";
@@ -58,6 +58,16 @@ impl Checkpoint {
             allows_non_finite: false,
             source: "checkpoint".into(),
         }
+    }
+
+    /// Like [`new`](Self::new), with only a fingerprint of each frozen parameter, as for LoRA.
+    ///
+    /// It restores only into a model that already holds the same frozen values. This reads them all.
+    #[track_caller]
+    pub fn trainable(model: &(impl Params + ?Sized)) -> Self {
+        let mut checkpoint = Self::new(model);
+        left_out::write(model, &mut checkpoint.contents);
+        checkpoint
     }
 
     /// Adds a set of tensors, such as `("optimizer", optimizer.named_state())`.
@@ -152,7 +162,9 @@ impl Checkpoint {
     /// Loads `model` as [`load`](crate::load) does, freezes and pins just what was, and restores the
     /// random state of this thread, or of this rank.
     pub fn restore(&self, model: &mut (impl Module + ?Sized)) -> Result<(), Error> {
-        let (fitting, mismatch) = fit(model, self.contents.under(MODEL), &Default::default());
+        let (fitting, mut mismatch) = fit(model, self.contents.under(MODEL), &Default::default());
+        left_out::check(model, &self.contents, &mut mismatch)
+            .map_err(|fault| fault.at(&self.source))?;
         if !mismatch.is_empty() {
             return Err(mismatch.at(&self.source));
         }

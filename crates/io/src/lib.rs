@@ -22,6 +22,7 @@ mod finite;
 mod format;
 mod held_still;
 mod idx;
+mod left_out;
 mod metrics;
 mod mismatch;
 mod numpy;

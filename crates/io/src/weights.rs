@@ -9,7 +9,7 @@ use gradwright_autodiff::{Module, Params, Tensor};
 
 use crate::assign::fit;
 use crate::format::{Contents, TensorSource};
-use crate::{Error, Mismatch, finite, private_steps};
+use crate::{Error, Mismatch, finite, left_out, private_steps};
 
 /// Writes the parameters and buffers of `model` to a safetensors file, atomically.
 ///
@@ -51,8 +51,11 @@ fn load_file(
 ) -> Result<Mismatch, Error> {
     let contents = Contents::open_weights(path)?;
     // `safetensors.torch.save_model` stores tied weights once, and their other names as metadata.
-    let (fitting, mismatch) =
+    let (fitting, mut mismatch) =
         fit(model, contents.under(contents.model_prefix()), &contents.metadata);
+    if strict {
+        left_out::check(model, &contents, &mut mismatch).map_err(|fault| fault.at(path))?;
+    }
     let enough = if strict { mismatch.is_empty() } else { !fitting.is_empty() };
     if !enough {
         return Err(mismatch.at(path));
@@ -61,7 +64,7 @@ fn load_file(
     Ok(mismatch)
 }
 
-/// The parameters and then the buffers of `model`, as constants. They are not copied.
+/// The parameters and then the saved buffers of `model`, as constants. They are not copied.
 ///
 /// A pass refuses those that it took itself, because no gradient would reach the parameters.
 #[track_caller]
@@ -75,8 +78,8 @@ pub fn state_dict(model: &(impl Params + ?Sized)) -> Vec<(String, Tensor)> {
         }
         params.push((name, value));
     }
-    let buffers = model.named_buffers().into_iter().map(|(name, buffer)| (name, buffer.get()));
-    params.into_iter().chain(buffers).collect()
+    let buffers = model.named_buffers().into_iter().filter(|(_, buffer)| buffer.is_saved());
+    params.into_iter().chain(buffers.map(|(name, buffer)| (name, buffer.get()))).collect()
 }
 
 /// Like [`load`], from tensors in memory: use it to rename or drop some of a file's first.

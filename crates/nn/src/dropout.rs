@@ -27,6 +27,11 @@ impl Dropout {
         Self { p, mode: Mode::default() }
     }
 
+    /// The probability that it was made with.
+    pub fn probability(&self) -> f64 {
+        self.p
+    }
+
     /// Whether a call now would drop anything.
     pub(crate) fn is_active(&self) -> bool {
         self.p > 0.0 && self.mode.is_training()

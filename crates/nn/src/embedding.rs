@@ -29,6 +29,18 @@ impl Embedding {
         Self { weight: Param::new(Tensor::randn([count, dim])), padding_idx: None }
     }
 
+    /// A table with these values, `[count, dim]`. The row `padding_idx` keeps its values, and gets
+    /// a gradient of 0 from every lookup.
+    #[track_caller]
+    pub fn from_weight(weight: Tensor, padding_idx: Option<usize>) -> Self {
+        let shape = weight.shape();
+        assert!(shape.len() == 2, "Embedding: the weight {shape:?} is not [count, dim]");
+        if let Some(row) = padding_idx {
+            assert!(row < shape[0], "Embedding: padding_idx {row} is out of range 0..{}", shape[0]);
+        }
+        Self { weight: Param::new(weight), padding_idx }
+    }
+
     /// Sets this row to zeros, and gives it a gradient of 0 from every lookup.
     #[must_use]
     #[track_caller]

@@ -1,7 +1,8 @@
 //! The fully connected layer.
 
-use gradwright::{Layer, Module, Param, Tensor, graph};
+use gradwright::{AddOn, Layer, Module, Param, Tensor, graph};
 
+use crate::Lora;
 use crate::init::layer_default;
 
 /// `x · weightᵀ + bias`, over the last axis.
@@ -20,6 +21,9 @@ pub struct Linear {
     pub weight: Param,
     /// Of shape `[outputs]`.
     pub bias: Option<Param>,
+    /// See [`LoraConfig`](crate::LoraConfig).
+    #[module(flatten)]
+    pub lora: AddOn<Lora>,
 }
 
 impl Linear {
@@ -28,7 +32,19 @@ impl Linear {
         Self {
             weight: layer_default([outputs, inputs], inputs),
             bias: Some(layer_default([outputs], inputs)),
+            lora: AddOn(None),
         }
+    }
+
+    /// A layer with these values, for which nothing is drawn.
+    #[track_caller]
+    pub fn from_weights(weight: Tensor, bias: Option<Tensor>) -> Self {
+        let (shape, length) = (weight.shape(), bias.as_ref().map(Tensor::shape));
+        assert!(
+            shape.len() == 2 && length.is_none_or(|length| length == &shape[..1]),
+            "Linear: the weight {shape:?} and the bias {length:?} are not [outputs, inputs] and [outputs]"
+        );
+        Self { weight: Param::new(weight), bias: bias.map(Param::new), lora: AddOn(None) }
     }
 
     /// Removes the bias.
@@ -45,6 +61,10 @@ impl Layer for Linear {
 
     #[track_caller]
     fn forward(&self, x: &Tensor) -> Tensor {
-        x.linear(&self.weight, self.bias.as_deref())
+        let y = x.linear(&self.weight, self.bias.as_deref());
+        match &self.lora.0 {
+            Some(lora) => lora.added_to(&y, x),
+            None => y,
+        }
     }
 }

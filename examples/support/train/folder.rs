@@ -10,7 +10,8 @@ use gradwright::prelude::*;
 use super::Print;
 use super::history::CHARTS;
 
-pub(super) const CHECKPOINT: &str = "checkpoint.safetensors";
+/// The file that `--resume` reads.
+pub const CHECKPOINT: &str = "checkpoint.safetensors";
 pub(super) const MODEL: &str = "model.safetensors";
 pub(super) const SCHEMA: &str = "table.json";
 const METRICS: [&str; 2] = ["metrics.jsonl", "dropped.jsonl"];
@@ -18,12 +19,13 @@ const METRICS: [&str; 2] = ["metrics.jsonl", "dropped.jsonl"];
 const EVENTS: &str = ".gradwright";
 
 /// A folder that is this run's until the value is dropped, or the process dies.
-pub(super) struct OutFolder {
+pub struct OutFolder {
     path: PathBuf,
     lock: File,
 }
 
 impl OutFolder {
+    /// Makes the folder if need be. It is an error if another run has it.
     pub fn claim(path: &Path) -> Result<Self, String> {
         let shown = path.display();
         let open = || File::options().create(true).append(true).open(path.join(".train.lock"));
@@ -39,15 +41,25 @@ impl OutFolder {
         }
     }
 
-    /// Makes room for a new run. A forgotten `--resume` must not cost a long one.
-    pub fn start_afresh(&self, print: Print<'_>) -> Result<(), String> {
+    pub(super) fn start_afresh(&self, print: Print<'_>) -> Result<(), String> {
+        self.make_room("train", &[&[MODEL, SCHEMA][..], &CHARTS].concat(), print)
+    }
+
+    /// Sets aside the checkpoint, the metrics and these `results` of an earlier run of `program`.
+    /// A forgotten `--resume` must not cost a long run.
+    pub fn make_room(
+        &self,
+        program: &str,
+        results: &[&str],
+        print: Print<'_>,
+    ) -> Result<(), String> {
         let present = |name: &&str| self.path.join(name).symlink_metadata().is_ok();
-        let results: Vec<_> = [MODEL, SCHEMA].into_iter().chain(CHARTS).filter(present).collect();
+        let results: Vec<_> = results.iter().copied().filter(present).collect();
         // A run saves its checkpoint before any of these.
         if let Some(name) = results.first().filter(|_| !present(&CHECKPOINT)) {
             return Err(format!(
-                "{} would be overwritten, and no checkpoint of `train` is beside it; move it, or \
-                 give another --out",
+                "{} would be overwritten, and no checkpoint of `{program}` is beside it; move it, \
+                 or give another --out",
                 self.path.join(name).display()
             ));
         }
@@ -62,7 +74,7 @@ impl OutFolder {
     }
 
     /// Keeps the weights in the folder, if they are not those of the checkpoint being resumed.
-    pub fn resume(&self, saved: &Checkpoint, print: Print<'_>) -> Result<(), String> {
+    pub(super) fn resume(&self, saved: &Checkpoint, print: Print<'_>) -> Result<(), String> {
         let values = |tensors: Vec<(String, Tensor)>| -> Vec<(String, Vec<f64>)> {
             tensors.into_iter().map(|(name, tensor)| (name, tensor.to_vec())).collect()
         };

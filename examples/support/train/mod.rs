@@ -17,6 +17,7 @@ use gradwright::parallel::{self, Launch};
 use gradwright::with_precision;
 
 use crate::data::Failure;
+pub use folder::{CHECKPOINT, OutFolder};
 pub use network::Network;
 pub use options::Options;
 use problem::Problem;

@@ -5,7 +5,7 @@ use std::cell::Cell;
 
 use gradwright::hooks::windows;
 use gradwright::prelude::*;
-use gradwright_examples::models::{BertConfig, BertLayer};
+use gradwright_models::{BertConfig, BertLayer};
 
 thread_local! {
     /// The bytes that this thread holds, and the most so far. Other tests run on other threads.

@@ -2,7 +2,7 @@
 
 use gradwright::hooks::dot;
 use gradwright::prelude::*;
-use gradwright_examples::models::ResNet18;
+use gradwright_models::{ResNet, ResNetConfig};
 
 use super::{Chain, line_of, values, weight};
 
@@ -84,7 +84,7 @@ fn a_tied_weight_fires_once_with_its_sum_recomputed_or_not() {
 #[test]
 fn each_resnet_hook_fires_once_and_sees_exactly_the_final_gradient() {
     gradwright::seed(0);
-    let net = ResNet18::new(10);
+    let net = ResNet::new(&ResNetConfig::RESNET18, 10);
     let (images, labels) = (Tensor::randn([2, 3, 32, 32]), Tensor::arange(2));
     let pass = forward!(cross_entropy(&net.forward(&images), &labels));
     let order = pass.order(&net);

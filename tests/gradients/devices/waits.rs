@@ -2,8 +2,8 @@
 
 use gradwright::Counts;
 use gradwright::prelude::*;
-use gradwright_examples::models::{Bert, BertConfig, ResNet18};
 use gradwright_examples::train::Network;
+use gradwright_models::{Bert, BertConfig, ResNet, ResNetConfig};
 
 #[path = "../../../examples/gpt.rs"]
 #[allow(dead_code, unreachable_pub)]
@@ -50,7 +50,7 @@ fn a_step_of_the_cnn_never_waits() {
 fn a_step_of_resnet18_never_waits_even_with_its_labels_on_the_device() {
     let device = Device::Simulated(21);
     let ((mut net, mut grads), mut sgd) =
-        (on(device, ResNet18::new(10)), Sgd::new(1e-3).momentum(0.9));
+        (on(device, ResNet::new(&ResNetConfig::RESNET18, 10)), Sgd::new(1e-3).momentum(0.9));
     let used = counted(device, || {
         let (images, labels) =
             with_device(device, || (Tensor::randn([2, 3, 32, 32]), Tensor::randint(10, [2])));

@@ -1,10 +1,12 @@
-//! Layers that are written in graph code, and the example models.
+//! Layers that are written in graph code, and the published models.
 
 mod attention;
 mod dropout;
 mod init;
+mod lora;
 mod models;
 mod recurrent;
+mod rotary;
 mod simple;
 
 use gradwright::prelude::*;

@@ -1,8 +1,8 @@
-//! The example models: their sizes, gradients and recomputation.
+//! BERT and ResNet: their sizes, gradients and recomputation.
 
 use gradwright::gradcheck;
 use gradwright::prelude::*;
-use gradwright_examples::models::{BasicBlock, Bert, BertConfig, BertLayer, ResNet18};
+use gradwright_models::{Bert, BertConfig, BertLayer, ResNet, ResNetConfig, ResidualBlock};
 
 use super::{assert_close, input, names};
 
@@ -15,11 +15,13 @@ const TINY: BertConfig = BertConfig {
     hidden: 3,
     layers: 1,
     dropout: 0.2,
+    attention_dropout: 0.2,
+    ..BertConfig::BASE
 };
 
 #[test]
 fn resnet18_has_torchvisions_size_and_names() {
-    let net = ResNet18::new(1000);
+    let net = ResNet::new(&ResNetConfig::RESNET18, 1000);
     assert_eq!(net.param_count(), 11_689_512);
     assert_eq!(net.param("layer4.0.downsample.0.weight").shape(), [512, 256, 1, 1]);
     assert_eq!(net.forward(&Tensor::zeros([1, 3, 8, 8])).shape(), [1, 1000]);
@@ -27,7 +29,7 @@ fn resnet18_has_torchvisions_size_and_names() {
 
 #[test]
 fn a_residual_block_has_the_right_gradient() {
-    for block in [BasicBlock::new(2, 2, 1), BasicBlock::new(1, 2, 2)] {
+    for block in [ResidualBlock::basic(2, 2, 1), ResidualBlock::basic(1, 2, 2)] {
         let x = input([2, block.param("conv1.weight").size(1), 3, 3]);
         gradcheck(&(block, x), |(block, x)| forward!(block.forward(x))).unwrap();
     }

@@ -16,6 +16,7 @@ use super::state::as_state;
 pub struct Buffer {
     cell: BufferCell,
     is_per_rank: bool,
+    is_saved: bool,
     /// See [`hidden`](super::hidden).
     _visible_in_types: PhantomPinned,
 }
@@ -36,7 +37,19 @@ impl Buffer {
 
     fn holding(value: Tensor, is_per_rank: bool) -> Self {
         let cell = BufferCell::new(value);
-        Self { cell, is_per_rank, _visible_in_types: PhantomPinned }
+        Self { cell, is_per_rank, is_saved: true, _visible_in_types: PhantomPinned }
+    }
+
+    /// Keeps this buffer out of files, as for a table that the constructor computes. It still
+    /// follows `set_dtype` and `set_device`.
+    #[must_use]
+    pub fn unsaved(self) -> Self {
+        Self { is_saved: false, ..self }
+    }
+
+    /// Whether files hold it.
+    pub fn is_saved(&self) -> bool {
+        self.is_saved
     }
 
     /// The present value, as a constant.
@@ -81,6 +94,9 @@ impl Buffer {
 impl Clone for Buffer {
     fn clone(&self) -> Self {
         clones::count();
-        Self::holding(self.cell.lock().0.clone(), self.is_per_rank)
+        Self {
+            is_saved: self.is_saved,
+            ..Self::holding(self.cell.lock().0.clone(), self.is_per_rank)
+        }
     }
 }

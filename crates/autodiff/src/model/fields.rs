@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::marker::PhantomData;
 
+use super::add_on::AddOn;
 use super::param::Param;
 
 /// The fields of a module.
@@ -26,7 +27,7 @@ macro_rules! containers {
     )*};
 }
 containers!(
-    [] Box<M>, [] Option<M>, [] Vec<M>, [const N: usize] [M; N], [K] BTreeMap<K, M>,
+    [] Box<M>, [] Option<M>, [] AddOn<M>, [] Vec<M>, [const N: usize] [M; N], [K] BTreeMap<K, M>,
     [B] (M, B), [B, C] (M, B, C)
 );
 

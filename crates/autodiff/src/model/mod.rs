@@ -1,5 +1,6 @@
 //! Models: parameters, other state, and the one traversal that names them.
 
+pub(crate) mod add_on;
 pub(crate) mod buffer;
 mod clones;
 pub(crate) mod fields;

@@ -1,5 +1,6 @@
 //! The traversal that `#[derive(Module)]` implements.
 
+use std::any::{Any, TypeId};
 use std::fmt::{Display, Write};
 
 use super::buffer::Buffer;
@@ -21,7 +22,7 @@ pub struct Field {
 
 /// Collects what a module holds, in declaration order, under dotted names.
 #[derive(Debug)]
-pub struct Walk<P, B, M> {
+pub struct Walk<P, B, M, A> {
     path: String,
     /// The length of `path` before the newest child.
     parent: usize,
@@ -33,16 +34,19 @@ pub struct Walk<P, B, M> {
     pub modes: Vec<(String, M)>,
     /// The fields passed through; collected only if this is `Some` at the start.
     pub fields: Option<Vec<Field>>,
+    /// The add-ons for the type that is `sought`, which the walk does not enter.
+    pub(super) add_ons: Vec<(String, A)>,
+    sought: Option<TypeId>,
     /// Whether to clone the fields that are no modules, in search of parameters.
     pub(super) clones_settings: bool,
 }
 
 /// A walk that reads.
-pub type Visitor<'a> = Walk<&'a Param, &'a Buffer, &'a Mode>;
+pub type Visitor<'a> = Walk<&'a Param, &'a Buffer, &'a Mode, &'a dyn Any>;
 /// A walk that writes.
-pub type VisitorMut<'a> = Walk<&'a mut Param, &'a mut Buffer, &'a mut Mode>;
+pub type VisitorMut<'a> = Walk<&'a mut Param, &'a mut Buffer, &'a mut Mode, &'a mut dyn Any>;
 
-impl<P, B, M> Default for Walk<P, B, M> {
+impl<P, B, M, A> Default for Walk<P, B, M, A> {
     fn default() -> Self {
         Self {
             path: String::with_capacity(64),
@@ -51,12 +55,14 @@ impl<P, B, M> Default for Walk<P, B, M> {
             buffers: vec![],
             modes: vec![],
             fields: None,
+            add_ons: vec![],
+            sought: None,
             clones_settings: false,
         }
     }
 }
 
-impl<P, B, M> Walk<P, B, M> {
+impl<P, B, M, A> Walk<P, B, M, A> {
     /// Walks a child under `name`. An empty name adds nothing to the path.
     pub fn child(&mut self, name: impl Display, walk: impl FnOnce(&mut Self)) {
         let parent = self.path.len();
@@ -80,6 +86,18 @@ impl<P, B, M> Walk<P, B, M> {
             let module = self.path[..self.parent].to_owned();
             fields.push(Field { owner, ident, module, path: self.path.clone() });
         }
+    }
+
+    pub(super) fn seeking<T: 'static>() -> Self {
+        Self { sought: Some(TypeId::of::<T>()), ..Self::default() }
+    }
+
+    pub(super) fn seeks<T: 'static>(&self) -> bool {
+        self.sought == Some(TypeId::of::<T>())
+    }
+
+    pub(super) fn add_on(&mut self, add_on: A) {
+        self.add_ons.push((self.path.clone(), add_on));
     }
 
     pub(crate) fn param(&mut self, param: P) {

@@ -5,10 +5,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use flate2::Crc;
+use gradwright_autodiff::__internal::tensor::{bytes, pieces};
+use gradwright_autodiff::Tensor;
 use safetensors::Dtype;
 
 use super::source::StoredTensor;
 use crate::Error;
+use crate::elements::Encoding;
 use crate::error::{Fault, invalid};
 
 pub(super) const TENSORS_KEY: &str = "gradwright_checksum";
@@ -20,6 +23,17 @@ pub(super) fn start_of_tensor(name: &str, shape: &[usize]) -> Crc {
     crc.update(name.as_bytes());
     shape.iter().for_each(|&size| crc.update(&(size as u64).to_le_bytes()));
     crc
+}
+
+/// The CRC-32 of a tensor that is in no file. A half counts as the `f32` of the same value.
+pub(crate) fn fingerprint(name: &str, tensor: &Tensor) -> String {
+    let (mut crc, dtype) = (start_of_tensor(name, tensor.shape()), tensor.dtype().computed());
+    for piece in pieces(&tensor.detach()) {
+        let mut bytes = bytes(&piece.to_dtype(dtype)).to_vec();
+        Encoding::of(dtype).reorder(&mut bytes);
+        crc.update(&bytes);
+    }
+    of_tensors(&[crc.sum()])
 }
 
 /// A sum, which does not depend on the tensors' order in the file. Always eight characters.

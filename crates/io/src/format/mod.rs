@@ -13,6 +13,7 @@ use gradwright_autodiff::__internal::tensor::placed_on;
 use gradwright_autodiff::Tensor;
 
 use crate::Error;
+pub(crate) use checksum::fingerprint;
 pub(crate) use source::TensorSource;
 
 /// The version of the training checkpoints that this release writes.

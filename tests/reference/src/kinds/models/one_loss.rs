@@ -2,7 +2,7 @@
 
 use gradwright::Pass;
 use gradwright::prelude::*;
-use gradwright_examples::models::{BasicBlock, BertConfig, BertLayer};
+use gradwright_models::{BertConfig, BertLayer, ResidualBlock};
 
 use super::networks::{FeedForward, TiedLanguageModel};
 use crate::case::Case;
@@ -149,8 +149,8 @@ struct ResidualCnn {
     conv1: Conv2d,
     bn1: BatchNorm,
     pool: MaxPool2d,
-    block1: BasicBlock,
-    block2: BasicBlock,
+    block1: ResidualBlock,
+    block2: ResidualBlock,
     fc: Linear,
 }
 
@@ -170,8 +170,8 @@ pub fn residual_cnn(case: &Case) -> Results {
         conv1: Conv2d::new(config.size("in_channels"), narrow, 3).padding(1).no_bias(),
         bn1: BatchNorm::new(narrow),
         pool: MaxPool2d::new(2).stride(2),
-        block1: BasicBlock::new(narrow, narrow, 1),
-        block2: BasicBlock::new(narrow, wide, 2),
+        block1: ResidualBlock::basic(narrow, narrow, 1),
+        block2: ResidualBlock::basic(narrow, wide, 2),
         fc: Linear::new(wide, config.size("classes")),
     });
     let (x, target) = (case.input("x"), case.input("target"));

@@ -1,11 +1,9 @@
 //! Published checkpoints. Their cases hold each gradient's norm and first values.
 
-use std::path::PathBuf;
-
 use gradwright::Pass;
 use gradwright::prelude::*;
-use gradwright_examples::models::{Bert, BertConfig, ResNet18};
-use gradwright_pretrained::hub::Hub;
+use gradwright_models::{Bert, Pretrained, ResNet};
+use sha2::{Digest, Sha256};
 
 use super::one_loss::backward;
 use crate::case::Case;
@@ -14,10 +12,12 @@ use crate::results::Results;
 /// How many values of each gradient are stored.
 const HEAD: usize = 8;
 
-fn weights(case: &Case) -> PathBuf {
-    let (name, sha256) = (case.config().text("checkpoint"), case.config().text("sha256"));
-    let path = Hub::from_env().file(name, "model.safetensors", Some(sha256));
-    path.unwrap_or_else(|error| panic!("{error}"))
+fn files(case: &Case) -> Pretrained {
+    let files = Pretrained::open(case.config().text("checkpoint")).unwrap();
+    let weights = std::fs::read(files.file("model.safetensors").unwrap()).unwrap();
+    let digest: String = Sha256::digest(weights).iter().map(|byte| format!("{byte:02x}")).collect();
+    assert_eq!(digest, case.config().text("sha256"), "{files} has changed");
+    files.dtype(case.dtype).dropout(0.0)
 }
 
 fn finish(case: &Case, model: &dyn Params, pass: Pass<Tensor>) -> Results {
@@ -35,9 +35,7 @@ fn finish(case: &Case, model: &dyn Params, pass: Pass<Tensor>) -> Results {
 }
 
 pub fn resnet18(case: &Case) -> Results {
-    let mut model = ResNet18::new(1000);
-    gradwright::io::load(&mut model, weights(case)).unwrap_or_else(|error| panic!("{error}"));
-    model.set_dtype(case.dtype);
+    let model = ResNet::load(&files(case)).unwrap();
     let (x, target) = (case.input("x"), case.input("target"));
     let pass = forward!({
         let y = model.forward(x);
@@ -47,9 +45,7 @@ pub fn resnet18(case: &Case) -> Results {
 }
 
 pub fn minilm(case: &Case) -> Results {
-    let mut model = Bert::new(&BertConfig::MINILM);
-    model.load(&weights(case)).unwrap_or_else(|error| panic!("{error}"));
-    model.set_dtype(case.dtype);
+    let model = Bert::load(&files(case)).unwrap();
     let [tokens, types, target] = ["tokens", "token_types", "target"].map(|name| case.input(name));
     let mask = case.mask().expect("the case has a mask");
     let pass = forward!({

@@ -52,13 +52,35 @@ macro_rules! unary {
                 )*}
             }
 
+            /// The formula of the input.
+            #[inline(always)]
+            pub(crate) fn apply_value<S: Scalar, A: $crate::expr::Apply<S>>(self, apply: A) -> A::Output {
+                match self {$(
+                    Self::$name { $($option),* } => {
+                        $(let $option = S::number($option);)*
+                        apply.of(#[inline(always)] move |$x, _, _| $value)
+                    }
+                )*}
+            }
+
+            /// The formula of what is kept, and the gradient.
+            #[inline(always)]
+            pub(crate) fn apply_gradient<S: Scalar, A: $crate::expr::Apply<S>>(self, apply: A) -> A::Output {
+                match self {$(
+                    Self::$name { $($option),* } => {
+                        $(let $option = S::number($option);)*
+                        apply.of(#[inline(always)] move |$kept, $g, _| $g.becomes($gradient))
+                    }
+                )*}
+            }
+
             /// The derivative, as a function of what [`Self::gradient`] takes.
             pub fn slope(self) -> $crate::expr::Formula {
                 type S = $crate::expr::Symbol;
                 match self {$(
-                    Self::$name { $($option),* } => $crate::expr::Formula::of(|[$kept, _]| {
+                    Self::$name { $($option),* } => $crate::expr::Formula::of(1, |inputs| {
                         $(let $option = S::number($option);)*
-                        let $g = S::ONE;
+                        let ($kept, $g) = (inputs[0], S::ONE);
                         $gradient
                     }),
                 )*}
@@ -81,6 +103,13 @@ macro_rules! unary {
             #[track_caller]
             $visibility fn $name(&self $(, $option: f64)*) -> Tensor {
                 self.unary(stringify!($name), Unary::$name { $($option),* })
+            }
+        )*}
+
+        #[allow(dead_code, missing_docs)]
+        impl $crate::fusion::Elementwise {$(
+            $visibility fn $name(&self $(, $option: f64)*) -> Self {
+                self.unary(Unary::$name { $($option),* })
             }
         )*}
     };
@@ -110,12 +139,27 @@ macro_rules! binary {
                 )*}
             }
 
+            /// The formula of the operands.
+            #[inline(always)]
+            pub(crate) fn apply_value<S: Scalar, A: $crate::expr::Apply<S>>(self, apply: A) -> A::Output {
+                match self { $(Self::$name => apply.of(#[inline(always)] |$a, $b, _| $value),)* }
+            }
+
+            /// The formula of the operands and the gradient.
+            #[inline(always)]
+            pub(crate) fn apply_gradient<S: Scalar, A: $crate::expr::Apply<S>>(self, side: usize, apply: A) -> A::Output {
+                match (self, side) {$(
+                    (Self::$name, 0) => apply.of(#[inline(always)] |$left, $right, $g| $g.becomes($of_left)),
+                    (Self::$name, _) => apply.of(#[inline(always)] |$left, $right, $g| $g.becomes($of_right)),
+                )*}
+            }
+
             /// The derivative by operand number `side`.
             pub fn slope(self, side: usize) -> $crate::expr::Formula {
                 type S = $crate::expr::Symbol;
                 match self {$(
-                    Self::$name => $crate::expr::Formula::of(|[$left, $right]| {
-                        let $g = S::ONE;
+                    Self::$name => $crate::expr::Formula::of(2, |inputs| {
+                        let ($left, $right, $g) = (inputs[0], inputs[1], S::ONE);
                         [$of_left, $of_right][side]
                     }),
                 )*}
@@ -142,11 +186,39 @@ macro_rules! binary {
                 self.binary(stringify!($name), Binary::$name, other.value())
             }
         )*}
+
+        #[allow(missing_docs)]
+        impl $crate::fusion::Elementwise {$(
+            pub fn $name(&self, other: impl $crate::fusion::FusedOperand) -> Self {
+                self.binary(Binary::$name, &other)
+            }
+        )*}
     };
 }
 
 macro_rules! stepped {
     ($($(#[$doc:meta])* pub fn $name:ident(&self) { value: |$x:ident| $value:expr, })*) => {
+        /// A function that passes no gradient. Each variant is the `Tensor` method of that name.
+        #[derive(Clone, Copy, PartialEq)]
+        #[allow(non_camel_case_types)]
+        pub(crate) enum Stepped {
+            $($name,)*
+        }
+
+        impl Stepped {
+            #[inline(always)]
+            pub(crate) fn apply_value<S: Scalar, A: $crate::expr::Apply<S>>(self, apply: A) -> A::Output {
+                match self { $(Self::$name => apply.of(#[inline(always)] |$x, _, _| $value),)* }
+            }
+        }
+
+        #[allow(missing_docs)]
+        impl $crate::fusion::Elementwise {$(
+            pub fn $name(&self) -> Self {
+                Self::listing($crate::fusion::Code::Stepped(Stepped::$name, self.place()))
+            }
+        )*}
+
         impl Tensor {$(
             $(#[$doc])*
             #[track_caller]
@@ -170,6 +242,14 @@ macro_rules! comparisons {
             #[track_caller]
             pub fn $name(&self, other: impl Operand) -> Tensor {
                 self.compare(stringify!($name), $crate::backend::Comparison::$test, other.value())
+            }
+        )*}
+
+        #[allow(missing_docs, clippy::should_implement_trait)]
+        impl $crate::fusion::Elementwise {$(
+            pub fn $name(&self, other: impl $crate::fusion::FusedOperand) -> Self {
+                let test = $crate::backend::Comparison::$test;
+                Self::listing($crate::fusion::Code::Compare(test, [self.place(), other.listed()]))
             }
         )*}
     };

@@ -1,17 +1,27 @@
 //! Copying between any strides and dtypes.
 
+use half::bf16;
+
+use super::simd::vectorized;
 use super::strided::{MergedAxis, for_each_run, merged_axes, offsets_at, update};
 use super::threads::{run_tasks, task_count};
-use crate::Tensor;
 use crate::dtype::{Raw, with_stored};
 use crate::layout::memory_order;
 use crate::shape::Dims;
+use crate::{DType, Tensor};
 
 /// The side of the square in which a transposing copy works: a cache line of `f32`s.
 const BLOCK: usize = 16;
 
 /// Overwrites the writable `target` with `source`, which has its shape.
 pub(crate) fn copy_into(target: &mut Tensor, source: &Tensor) {
+    let has_runs = |x: &Tensor| x.layout.is_row_major() || x.layout.strides.last() == Some(&1);
+    let is_packed = target.layout.is_row_major() && has_runs(source) && source.numel() > 0;
+    match (source.dtype(), target.dtype()) {
+        (DType::BF16, DType::F32) if is_packed => return convert(target, source, widened),
+        (DType::F32, DType::BF16) if is_packed => return convert(target, source, rounded),
+        _ => {}
+    }
     if target.dtype() != source.dtype() {
         return with_stored!(source.dtype(), A => with_stored!(target.dtype(), T => {
             update(target, source, |_: T, a: A| T::from_f64(a.to_f64()))
@@ -23,6 +33,44 @@ pub(crate) fn copy_into(target: &mut Tensor, source: &Tensor) {
     }
     let axes = merged_axes(&to.shape, [&to.strides, &source.layout.strides], memory_order(to));
     with_stored!(target.dtype(), T => copy_in_tasks::<T>(target.data_mut(), source.data(), &axes));
+}
+
+#[inline(always)]
+pub(super) fn widened(x: bf16) -> f32 {
+    f32::from_bits(u32::from(x.to_bits()) << 16)
+}
+
+/// `bf16::from_f32`, with no branch.
+#[inline(always)]
+fn rounded(x: f32) -> bf16 {
+    let bits = x.to_bits();
+    let nearest = bits.wrapping_add(0x7fff + (bits >> 16 & 1)) >> 16;
+    bf16::from_bits(if x.is_nan() { bits >> 16 | 0x40 } else { nearest } as u16)
+}
+
+/// Mixed precision converts around most ops, so these two conversions have vectors and threads.
+fn convert<A: Raw, B: Raw>(target: &mut Tensor, source: &Tensor, each: impl Fn(A) -> B + Sync) {
+    let (count, from) = (source.numel(), &source.layout);
+    let axes = merged_axes(&from.shape, [&from.strides], 0..from.shape.len());
+    let run = axes.last().filter(|axis| axis.1 == [1]).map_or(1, |axis| axis.0);
+    let share = count.div_ceil(task_count(count)).next_multiple_of(64);
+    let parts = target.data_mut::<B>()[..count].chunks_mut(share).zip((0..).step_by(share));
+    run_tasks(parts, |(mut rest, mut position): (&mut [B], usize)| {
+        vectorized(
+            #[inline(always)]
+            || {
+                while let Some(to) =
+                    rest.split_off_mut(..rest.len().min(run - position % run).max(1))
+                {
+                    let from = &source.data::<A>()[offsets_at(&axes, position)[0]..];
+                    position += to.len();
+                    for (to, &from) in to.iter_mut().zip(from) {
+                        *to = each(from);
+                    }
+                }
+            },
+        );
+    });
 }
 
 /// Cuts the target's outermost axis among the threads.

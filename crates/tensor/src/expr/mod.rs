@@ -9,8 +9,8 @@ mod scalar;
 mod symbol;
 
 pub use formula::Formula;
-pub(crate) use scalar::{Cost, Run, Scalar, with_scalar};
-pub(crate) use symbol::{Symbol, Tracing, fold, launch};
+pub(crate) use scalar::{Apply, Cost, Run, Scalar, with_scalar};
+pub(crate) use symbol::{Symbol, Tracing, fold, launch, launch_all};
 
 /// A formula as data. Every step has the compute type of its launch, and a truth is 0 or 1.
 #[derive(Clone, Debug, Default)]
@@ -76,6 +76,9 @@ pub(crate) enum BinaryInstruction {
     Add,
     Sub,
     Mul,
+    /// The chain rule's product, in which 0 outweighs an infinity or a NaN. At any other 0 it is a plain
+    /// product, whose own derivative need not be 0 there.
+    Chained,
     Div,
     Pow,
     Below,

@@ -8,13 +8,14 @@ use public_api::tokens::Token;
 
 use crate::{Result, cargo, root};
 
-/// The crates that `gradwright` re-exports, and itself.
-const CRATES: [&str; 11] = [
+/// The crates that `gradwright` re-exports, itself, and the models.
+const CRATES: [&str; 12] = [
     "gradwright",
     "gradwright-autodiff",
     "gradwright-hooks",
     "gradwright-io",
     "gradwright-macros",
+    "gradwright-models",
     "gradwright-multiloss",
     "gradwright-nn",
     "gradwright-optim",

@@ -61,7 +61,9 @@ def use_onednn() -> None:
             )
 
     def linear(x: Any, weight: Any, bias: Any = None) -> Any:
-        return Linear.apply(x, weight, bias) if torch.is_grad_enabled() else product(x, weight, bias)
+        return (
+            Linear.apply(x, weight, bias) if torch.is_grad_enabled() else product(x, weight, bias)
+        )
 
     functional: Any = torch.nn.functional
     functional.linear = linear

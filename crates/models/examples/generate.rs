@@ -128,23 +128,27 @@ pub fn generate(options: &Options, out: &mut impl Write) -> Result<(), Failure> 
 
     gradwright::seed(options.seed);
     let (mut stream, mut ids, mut first) = (tokenizer.stream(&prompt)?, Vec::new(), None);
+    let mut shown = String::new();
     for id in model.generate(&prompt, options.tokens, &sampling) {
         first.get_or_insert_with(Instant::now);
         ids.push(id);
+        let piece = stream.push(id)?;
+        shown += &piece;
         // A reader that has seen enough closes the pipe.
-        if out.write_all(stream.push(id)?.as_bytes()).and_then(|()| out.flush()).is_err() {
+        if out.write_all(piece.as_bytes()).and_then(|()| out.flush()).is_err() {
             return Ok(());
         }
     }
     // The first token's time is the prompt's.
     let seconds = first.filter(|_| ids.len() > 1).map(|first| first.elapsed().as_secs_f64());
     let speed = seconds.map(|seconds| (ids.len() - 1) as f64 / seconds);
-    writeln!(out)?;
+    let text = tokenizer.decode(&ids)?;
+    // The stream holds back a character that is not complete.
+    writeln!(out, "{}", text.strip_prefix(&shown).unwrap_or_default())?;
     if ids.len() < options.tokens && prompt.len() + ids.len() == model.positions() {
         eprintln!("stopped after {} tokens: the model's positions are full", ids.len());
     }
     if options.json {
-        let text = tokenizer.decode(&ids)?;
         writeln!(out, "{}", json!({ "ids": ids, "text": text, "tokens_per_second": speed }))?;
     }
     Ok(())

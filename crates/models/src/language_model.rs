@@ -175,16 +175,13 @@ impl LanguageModel {
     /// Like [`loss`](Self::loss) for each row alone, `[B]`, as per-sample gradients need.
     #[track_caller]
     pub fn sample_losses(&self, tokens: &Tensor, targets: &Tensor) -> Tensor {
-        let terms = self.cross_entropy(tokens, targets, Reduction::None).reshape(targets.shape());
+        let terms = self.cross_entropy(tokens, targets, Reduction::None);
         terms.sum(1) / targets.ne(IGNORED).to_dtype(terms.dtype()).sum(1).clamp(1.0, None)
     }
 
     #[track_caller]
     fn cross_entropy(&self, tokens: &Tensor, targets: &Tensor, reduction: Reduction) -> Tensor {
-        let (given, wanted) = (targets.shape(), tokens.shape());
-        assert!(given == wanted, "loss: the targets are {given:?}, and the tokens {wanted:?}");
-        let rows = self.states(tokens).reshape([tokens.numel(), self.head().size(1)]);
         let loss = CrossEntropy::new().reduction(reduction);
-        loss.linear_loss(&rows, self.head(), None, &targets.flatten(0))
+        loss.linear_loss(&self.states(tokens), self.head(), None, targets)
     }
 }

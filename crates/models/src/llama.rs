@@ -300,7 +300,7 @@ impl Block {
     fn finish(&self, x: &Tensor, q: &Tensor, k: &Tensor, v: &Tensor) -> Tensor {
         let x = x + self.output.forward(&self.heads.attend_heads(q, k, v, None, None));
         let h = self.post_attention_layernorm.forward(&x);
-        let gated = self.activation.apply(&self.gate.forward(&h)) * self.up.forward(&h);
+        let gated = self.activation.gated(&self.gate.forward(&h), &self.up.forward(&h));
         x + self.down.forward(&gated)
     }
 }

@@ -41,6 +41,17 @@ impl Activation {
             Self::Silu => x.silu(),
         }
     }
+
+    /// `apply(gate) · x`.
+    pub(crate) fn gated(&self, gate: &Tensor, x: &Tensor) -> Tensor {
+        if matches!(self, Self::Silu) { swiglu(gate, x) } else { self.apply(gate) * x }
+    }
+}
+
+/// As one op it keeps only its inputs, which are among a layer's widest activations.
+#[graph(fuse)]
+fn swiglu(gate: &Tensor, x: &Tensor) -> Tensor {
+    gate.silu() * x
 }
 
 /// What a new model's matrices hold.

@@ -35,7 +35,7 @@ LLAMA3 = {
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 32,
 }
-# Model-written, as is all text here. It writes empty thoughts in the last turn only, as Qwen3's does.
+# All text here is model-written. As Qwen3's does, this writes thoughts only in the last turn.
 TEMPLATE = """\
 {{ bos_token }}{% for message in messages %}
     {% if message.role == 'tool' %}{{ raise_exception('no tools here') }}{% endif %}
@@ -239,6 +239,7 @@ def write_other_forms(out: Path) -> None:
     torch.save(model.state_dict(), forms / "llama.bin")
     halves = {name: tensor.half() for name, tensor in model.state_dict().items()}
     torch.save(halves, forms / "llama_f16_legacy.bin", _use_new_zipfile_serialization=False)
+    save_file(halves, forms / "llama_f16.safetensors")
 
 
 def write_operations(path: Path) -> None:

@@ -53,6 +53,7 @@ pub fn finetune(options: &Options, print: Print<'_>) -> Result<(), Failure> {
     let (train, held_out) = (read(&options.data)?, options.eval.as_deref().map(read).transpose()?);
     let task = Task { options, files, train, held_out };
 
+    gradwright::seed(options.seed);
     let mut launch = Launch::new(options.workers);
     if let Some(threads) = options.threads {
         launch = launch.threads(threads);

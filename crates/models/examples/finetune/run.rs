@@ -191,7 +191,6 @@ fn load(
 ) -> Result<LanguageModel, Failure> {
     let mut model = LanguageModel::load(files)?;
     model.set_recompute(options.recompute);
-    gradwright::seed(options.seed);
     if let Some(adapters) = options.adapters() {
         if let Some(target) = adapters.unknown_target(&model) {
             return Err(

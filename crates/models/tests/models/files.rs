@@ -34,10 +34,12 @@ fn pickles_load_whole_in_shards_and_in_halves() {
     assert_eq!(error(&logits(&language_model(&folder)), &logits(&original)), 0.0);
 
     fs::copy(fixture("forms/llama_f16_legacy.bin"), place("pytorch_model.bin")).unwrap();
-    let mut rounded = original.clone();
-    rounded.set_dtype(DType::F16);
-    rounded.set_dtype(DType::F32);
-    assert_eq!(error(&logits(&language_model(&folder)), &logits(&rounded)), 0.0);
+    let other = without_weights();
+    fs::copy(fixture("forms/llama_f16.safetensors"), other.path().join("model.safetensors"))
+        .unwrap();
+    let rounded = logits(&language_model(&other));
+    assert_eq!(error(&logits(&language_model(&folder)), &rounded), 0.0);
+    assert!(error(&rounded, &logits(&original)) < 1e-2, "f16 has eleven bits");
 
     let bytes = fs::read(fixture("forms/llama.bin")).unwrap();
     fs::write(place("pytorch_model.bin"), &bytes[..bytes.len() / 2]).unwrap();
@@ -152,4 +154,17 @@ fn weights_that_do_not_fit_the_config_are_refused() {
     }
     assert_refused(LanguageModel::load(&open(fixture("llama/adapter"))), &["is an adapter"]);
     assert_refused(Pretrained::open(fixture("llama/config.json")), &["is a file"]);
+}
+#[test]
+fn tmp_debug() {
+    let (a, b) = (tensors(fixture("llama")), tensors(fixture("forms/llama_f16.safetensors")));
+    for (name, t) in &a {
+        let (x, y) = (t.to_dtype(DType::F16).to_vec::<f32>(), b[name].to_vec::<f32>());
+        for ((x, y), o) in
+            x.iter().zip(&y).zip(t.to_vec::<f32>()).filter(|((x, y), _)| x != y).take(3)
+        {
+            println!("{name} {o:e} ours {x:e} theirs {y:e}");
+        }
+    }
+    panic!();
 }

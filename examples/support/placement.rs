@@ -7,6 +7,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches, Parser};
 use gradwright::prelude::*;
 
 use crate::data::Failure;
+use crate::flags::precision;
 
 /// Where a model runs, and how exactly.
 #[derive(Clone, Copy, Debug)]
@@ -27,6 +28,10 @@ struct PlacementFlags {
     /// The precision of products, `f32` or `bf16`; the weights stay f32
     #[arg(long, value_name = "DTYPE", default_value = "f32", value_parser = precision)]
     precision: DType,
+}
+
+fn device(text: &str) -> Result<(Device, bool), String> {
+    Ok((text.parse()?, text == "cuda"))
 }
 
 impl Args for Placement {
@@ -67,18 +72,6 @@ impl Placement {
     /// Those of `program`, or if the device cannot be used.
     pub fn run<T>(self, program: impl FnOnce() -> Result<T, Failure>) -> Result<T, Failure> {
         with_device(self.device.open()?, || with_precision(self.precision, program))
-    }
-}
-
-fn device(text: &str) -> Result<(Device, bool), String> {
-    Ok((text.parse()?, text == "cuda"))
-}
-
-fn precision(text: &str) -> Result<DType, &'static str> {
-    match text {
-        "f32" => Ok(DType::F32),
-        "bf16" => Ok(DType::BF16),
-        _ => Err("it must be `f32` or `bf16`"),
     }
 }
 

@@ -15,9 +15,9 @@ mod hooks;
 mod hosts;
 mod launch;
 mod models;
-mod offload;
 #[cfg(feature = "cuda")]
 mod nccl;
+mod offload;
 mod reduction;
 mod replicas;
 mod scale;

@@ -1,7 +1,6 @@
 //! Optimizers, checkpoints, data files, metrics and the `train` example.
 
 mod batching;
-mod bert_files;
 mod checkpoints;
 mod clipping;
 mod damaged_files;
@@ -27,6 +26,7 @@ mod train;
 mod train_devices;
 mod train_safety;
 mod train_tables;
+mod trainable_checkpoints;
 mod translations;
 mod update_kernels;
 

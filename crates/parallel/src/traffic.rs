@@ -3,7 +3,7 @@
 use std::ops::Deref;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use gradwright_autodiff::{DType, Device, Tensor};
+use gradwright_autodiff::{DType, Tensor};
 
 use crate::World;
 use crate::error::Result;
@@ -61,15 +61,11 @@ impl Metered<'_> {
         self.link.all_to_all(x)
     }
 
-    /// See [`Link::all_to_all_rows`](crate::transport::Link::all_to_all_rows). Rows on a device
-    /// pass through the host.
+    /// See [`Staged::all_to_all_rows`].
     pub fn all_to_all_rows(&self, x: &Tensor, sent: &[usize], got: &[usize]) -> Result<Tensor> {
-        if self.size == 1 {
-            return Ok(x.clone());
-        }
         let row = x.shape()[1..].iter().product::<usize>() * width(x.dtype());
         self.count((x.size(0) - sent[self.rank]) * row);
-        Ok(self.link.link.all_to_all_rows(&x.to(Device::Cpu), sent, got)?.to(x.device()))
+        self.link.all_to_all_rows(x, sent, got)
     }
 
     fn count(&self, bytes: usize) {

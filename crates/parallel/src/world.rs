@@ -51,7 +51,15 @@ impl World {
     pub(crate) fn new(link: Arc<Staged>, background: Option<Background>) -> Self {
         let (failure, backward, replicas, bytes_sent) = Default::default();
         let homes = Mutex::new(Loads::new(link.size));
-        Self(Arc::new(RankState { link, background, failure, backward, replicas, homes, bytes_sent }))
+        Self(Arc::new(RankState {
+            link,
+            background,
+            failure,
+            backward,
+            replicas,
+            homes,
+            bytes_sent,
+        }))
     }
 
     /// This rank's number, from 0.

@@ -65,12 +65,12 @@ pub mod internal {
     pub use crate::hash::mix;
     pub use crate::kernels::*;
     pub use crate::ops::arithmetic::OperandValue;
-    pub use crate::ops::norm::head::{Chunk, LossHead};
-    pub use crate::ops::sparse::SparsePattern;
     pub use crate::ops::einsum::{Arrangement, Contraction, Preparation};
     pub use crate::ops::likelihood::{expect_nll, nll_divisor};
+    pub use crate::ops::norm::head::{Chunk, LossHead};
     pub use crate::ops::scatter::{elements_for, expect_positions, expect_scatter};
     pub use crate::ops::slice::Stepped;
+    pub use crate::ops::sparse::SparsePattern;
     pub use crate::precision::{
         cast, factors, gradient_factors, into_dtype, linear_factors, precision, wide, widen,
     };

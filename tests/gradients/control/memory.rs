@@ -2,7 +2,7 @@
 
 use gradwright::hooks::windows;
 use gradwright::prelude::*;
-use gradwright_examples::models::{BertConfig, BertLayer};
+use gradwright_models::{BertConfig, BertLayer};
 
 #[path = "../../counting.rs"]
 mod counting;

@@ -113,6 +113,17 @@ impl Staged {
         }
         Ok(self.link.all_to_all(&x.to(Device::Cpu))?.to(x.device()))
     }
+
+    /// See [`Link::all_to_all_rows`].
+    pub fn all_to_all_rows(&self, x: &Tensor, sent: &[usize], got: &[usize]) -> Result<Tensor> {
+        if let Some(result) = self.cards.exchange(x, sent, got)? {
+            return Ok(result);
+        }
+        if self.size == 1 {
+            return Ok(x.clone());
+        }
+        Ok(self.link.all_to_all_rows(&x.to(Device::Cpu), sent, got)?.to(x.device()))
+    }
 }
 
 /// Leaves no value on a device: those that the transport reads go to the host, and the rest go.

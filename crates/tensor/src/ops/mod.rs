@@ -15,7 +15,7 @@ mod marks;
 pub(crate) mod matmul;
 pub(crate) mod norm;
 pub(crate) mod reduce;
-pub(crate) mod sparse;
 pub(crate) mod scatter;
 pub(crate) mod slice;
+pub(crate) mod sparse;
 mod view;

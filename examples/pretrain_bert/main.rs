@@ -109,7 +109,8 @@ pub fn pretrain(world: &World, args: &Args) -> Result<Vec<f64>, Failure> {
 fn main() -> ExitCode {
     main_with(|args: &Args| {
         args.placement.device.open()?;
-        Launch::new(args.workers).run(|world| args.placement.run(|| pretrain(world, args)))?;
+        Launch::new(args.workers)
+            .run(|world| args.placement.on_rank(world)?.run(|| pretrain(world, args)))?;
         Ok(())
     })
 }

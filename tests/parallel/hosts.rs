@@ -13,8 +13,12 @@ use crate::models::*;
 use crate::train::{assert_trains_to, weights_alone};
 
 /// Flags of `train`: those that decide the result, and those that only the four ranks get.
-const TRAININGS: &[(&str, &str)] =
-    &[("", ""), ("", "--accumulate 3 --shard"), ("--task pair --aggregator pcgrad", "--shard")];
+const TRAININGS: &[(&str, &str)] = &[
+    ("", ""),
+    ("", "--accumulate 3 --shard-parameters"),
+    ("--experts 6", ""),
+    ("--task pair --aggregator pcgrad", "--shard"),
+];
 
 const HOSTS: usize = 4;
 /// How long it takes to notice each fault here: the launch's `silence`, or its `timeout`.

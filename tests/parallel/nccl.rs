@@ -269,8 +269,15 @@ fn a_failure_of_nccls_network_ends_the_job() {
 fn train_on_two_cards_gives_the_weights_of_one_worker_on_the_cpu() {
     let expected = weights_alone("");
     for &transport in TRANSPORTS {
-        let flags = "--device cuda --shard";
+        let flags = "--device cuda --shard --offload";
         let text = assert_trains_to(&expected, (transport, 2), flags, |job| job.env(COUNTS, "1"));
         assert!(nccl_count(&text, "groups") >= 2 * 20);
     }
+}
+
+#[test]
+fn sharded_parameters_and_experts_go_by_nccl_too() {
+    let flags = "--experts 3 --batch 8";
+    let on_cards = format!("{flags} --device cuda --shard-parameters");
+    assert_trains_to(&weights_alone(flags), (Transport::Threads, 2), &on_cards, |job| job);
 }

@@ -133,6 +133,10 @@ impl Gpt2 {
         &self.config
     }
 
+    pub(crate) fn blocks_mut(&mut self) -> &mut dyn Module {
+        &mut self.blocks
+    }
+
     /// The matrix `[vocab, dim]` that turns states into logits.
     pub fn head(&self) -> &Param {
         self.head.as_ref().unwrap_or(&self.tokens.weight)
@@ -227,7 +231,7 @@ impl Block {
 
     #[graph(recompute)]
     fn recomputed(&self, x: &Tensor) -> Tensor {
-        self.forward(x)
+        gathered(self).forward(x)
     }
 
     /// The queries, keys and values, each `[B, heads, T, head_dim]`.

@@ -123,6 +123,22 @@ impl LanguageModel {
         }
     }
 
+    /// Leaves each weight of the layers to one rank, and turns recomputation on. Adapters and the
+    /// tables stay on every rank. Such a model trains and evaluates, but does not generate.
+    ///
+    /// # Errors
+    /// As for [`World::shard_parameters`].
+    pub fn shard_parameters(&mut self, world: &World) -> Result<(), gradwright::parallel::Error> {
+        self.set_recompute(true);
+        let blocks = match self {
+            Self::Llama(model) => model.blocks_mut(),
+            Self::Gpt2(model) => model.blocks_mut(),
+        };
+        let weights =
+            blocks.named_params_mut().into_iter().filter(|(name, _)| !name.contains(".lora_"));
+        world.shard_parameters(&mut BTreeMap::from_iter(weights))
+    }
+
     /// An empty context, with room for this many positions. It grows if more come.
     pub fn context(&self, positions: usize) -> Context {
         let layers = match self {

@@ -178,6 +178,10 @@ impl Llama {
         &self.config
     }
 
+    pub(crate) fn blocks_mut(&mut self) -> &mut dyn Module {
+        &mut self.blocks
+    }
+
     /// The matrix `[vocab, dim]` that turns states into logits.
     pub fn head(&self) -> &Param {
         self.head.as_ref().unwrap_or(&self.tokens.weight)
@@ -280,7 +284,7 @@ impl Block {
 
     #[graph(recompute)]
     fn recomputed(&self, x: &Tensor, rotation: &Rotation) -> Tensor {
-        self.forward(x, rotation)
+        gathered(self).forward(x, rotation)
     }
 
     /// The queries, keys and values, each `[B, heads, T, head_dim]`.

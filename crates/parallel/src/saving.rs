@@ -37,7 +37,12 @@ impl World {
     /// # Errors
     /// On every rank, [`Error::NotSaved`] for what [`Checkpoint::save`] refuses. The old file stays.
     pub fn save_checkpoint(&self, checkpoint: &Checkpoint, path: impl AsRef<Path>) -> Result<()> {
-        self.save_with(checkpoint.clone(), |whole| whole.save(path))
+        let (mut checkpoint, mut words) = (checkpoint.clone(), Vec::new());
+        listing::write_text(checkpoint.left_out(), &mut words);
+        for words in self.tell(SAVE, words)? {
+            checkpoint.add_left_out(&listing::read_text(&mut &words[..]));
+        }
+        self.save_with(checkpoint, |whole| whole.save(path))
     }
 
     /// [`io::save`](gradwright_io::save) for a model with sharded parameters or experts. Every rank

@@ -22,7 +22,7 @@ impl World {
 
 /// A rank's transport, with a count of what passes.
 pub(crate) struct Metered<'a> {
-    pub link: &'a Staged,
+    pub staged: &'a Staged,
     pub sent: &'a AtomicU64,
 }
 
@@ -30,7 +30,7 @@ impl Metered<'_> {
     /// See [`Staged::agree`].
     pub fn agree(&self, call: String, words: Vec<u64>) -> Result<Vec<Vec<u64>>> {
         self.count((call.len() + size_of_val(&words[..])) * (self.size - 1));
-        self.link.agree(call, words)
+        self.staged.agree(call, words)
     }
 
     /// See [`Staged::reduce`].
@@ -43,7 +43,7 @@ impl Metered<'_> {
                 None => 2 * bytes * (self.size - 1) / self.size,
             });
         }
-        self.link.reduce(parts, how)
+        self.staged.reduce(parts, how)
     }
 
     /// See [`Staged::broadcast`].
@@ -52,20 +52,20 @@ impl Metered<'_> {
         for part in parts.iter().filter(|part| !part.is_for(next)) {
             self.count(part.numel() * width(part.dtype));
         }
-        self.link.broadcast(parts)
+        self.staged.broadcast(parts)
     }
 
     /// See [`Staged::all_to_all`].
     pub fn all_to_all(&self, x: &Tensor) -> Result<Tensor> {
         self.count(x.numel() * width(x.dtype()) / self.size * (self.size - 1));
-        self.link.all_to_all(x)
+        self.staged.all_to_all(x)
     }
 
     /// See [`Staged::all_to_all_rows`].
     pub fn all_to_all_rows(&self, x: &Tensor, sent: &[usize], got: &[usize]) -> Result<Tensor> {
         let row = x.shape()[1..].iter().product::<usize>() * width(x.dtype());
         self.count((x.size(0) - sent[self.rank]) * row);
-        self.link.all_to_all_rows(x, sent, got)
+        self.staged.all_to_all_rows(x, sent, got)
     }
 
     fn count(&self, bytes: usize) {
@@ -76,7 +76,7 @@ impl Metered<'_> {
 impl Deref for Metered<'_> {
     type Target = Staged;
     fn deref(&self) -> &Staged {
-        self.link
+        self.staged
     }
 }
 

@@ -85,7 +85,7 @@ impl World {
 
     /// The transport. Only a job may use it, on the world that it is given.
     pub(crate) fn link(&self) -> Metered<'_> {
-        Metered { link: &self.0.link, sent: &self.0.bytes_sent }
+        Metered { staged: &self.0.link, sent: &self.0.bytes_sent }
     }
 
     pub(crate) fn homes(&self) -> &Mutex<Loads> {

@@ -23,6 +23,7 @@ pub use network::Network;
 pub use options::Options;
 use problem::Problem;
 use run::Run;
+pub use updater::Updater;
 
 /// Takes each piece of output, which has no final line break.
 pub type Print<'a> = &'a (dyn Fn(&str) + Sync);

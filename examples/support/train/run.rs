@@ -55,7 +55,9 @@ impl<'a> Run<'a> {
             world.shard_parameters(&mut net)?;
         }
         net.set_device(options.placement.device);
-        let mut optimizer = Updater::new(world, options, &net);
+        let mut optimizer = options.new_optimizer();
+        optimizer.set_offload(options.offload);
+        let mut optimizer = Updater::new(world, optimizer, options.shards_state(), &net);
         let mut batches = Batches::new(problem.train.len(), options.batch.get(), options.seed);
         let mut history = History::default();
 

@@ -4,21 +4,27 @@ use std::ops::{Deref, DerefMut};
 
 use gradwright::prelude::*;
 
-use super::{Network, Options};
 use crate::data::Failure;
 
 const SECTION: &str = "optimizer";
 
-pub(super) enum Updater {
+/// An optimizer that saves and loads this worker's part of its state.
+pub enum Updater {
+    /// With all the state.
     Whole(Box<dyn Optimizer>),
+    /// With that of some parameters.
     Divided(Sharded<Box<dyn Optimizer>>),
 }
 
 impl Updater {
-    pub fn new(world: &World, options: &Options, net: &Network) -> Self {
-        let mut optimizer = options.new_optimizer();
-        optimizer.set_offload(options.offload);
-        match options.shards_state() {
+    /// Divides the state of `optimizer` among the workers, if it `is_divided`.
+    pub fn new(
+        world: &World,
+        optimizer: Box<dyn Optimizer>,
+        is_divided: bool,
+        net: &impl Params,
+    ) -> Self {
+        match is_divided {
             true => Self::Divided(Sharded::new(optimizer, world, net)),
             false => Self::Whole(optimizer),
         }
@@ -28,7 +34,7 @@ impl Updater {
     /// not be the default.
     pub fn load(
         &mut self,
-        net: &Network,
+        net: &impl Params,
         saved: &Checkpoint,
         lr: Option<f64>,
     ) -> Result<(), Failure> {

@@ -1,5 +1,6 @@
 //! The twins of the operators. Method resolution picks [`PlainOperands`] when neither is a tensor.
 
+use std::borrow::Cow;
 use std::ops::{Add, Div, Mul, Sub};
 
 use gradwright_tensor::internal::{OperandValue, cast, dividend_gradient, divisor_gradient};
@@ -21,18 +22,26 @@ impl IsTensor for Tensor {}
 impl IsTensor for Param {}
 impl<T: IsTensor> IsTensor for &T {}
 
-/// Calls the plain operator on the operands as they were written, so that it makes its own checks.
-/// Gives both as tensors, and the result.
+/// Calls the plain operator, so that it makes its own checks. Gives both sides as tensors, and the result.
 macro_rules! apply {
     ($operator:ident, $sides:expr) => {{
-        let (a, b) = $sides;
-        let y = match (a, b) {
-            (OperandValue::Tensor(a), OperandValue::Tensor(b)) => a.$operator(b),
-            (OperandValue::Tensor(a), OperandValue::Number(b)) => a.$operator(b),
-            (OperandValue::Number(a), OperandValue::Tensor(b)) => a.$operator(b),
-            _ => unreachable!("one side is a tensor"),
-        };
-        ([a.to_tensor(y.dtype()), b.to_tensor(y.dtype())], y)
+        match $sides {
+            // A float holds any number, so that is made a tensor only once.
+            (OperandValue::Tensor(a), b) if a.dtype().is_float() => {
+                let b = b.to_tensor(a.dtype());
+                let y = a.$operator(&*b);
+                ([Cow::Borrowed(a), b], y)
+            }
+            (a, b) => {
+                let y = match (a, b) {
+                    (OperandValue::Tensor(a), OperandValue::Tensor(b)) => a.$operator(b),
+                    (OperandValue::Tensor(a), OperandValue::Number(b)) => a.$operator(b),
+                    (OperandValue::Number(a), OperandValue::Tensor(b)) => a.$operator(b),
+                    _ => unreachable!("one side is a tensor"),
+                };
+                ([a.to_tensor(y.dtype()), b.to_tensor(y.dtype())], y)
+            }
+        }
     }};
 }
 

@@ -68,6 +68,14 @@ impl Product for Transposed {
     fn add_to(&self, total: &mut Option<Tensor>, grad: &Tensor, input: &Tensor, scale: f64) {
         self.0.add_weight_gradient(total, [input, grad], scale, Spare::Right);
     }
+
+    fn by_sample(&self, grad: &Tensor, input: &Tensor) -> BySample {
+        BySample::Outers(self.0.outers_by_sample([input, grad]), Spare::Right)
+    }
+
+    fn scratch_size(&self, grad: &Tensor) -> usize {
+        grad.numel() + self.0.patch_elements(grad.size(0))
+    }
 }
 
 #[twins]

@@ -29,37 +29,13 @@ impl Block {
     }
 }
 
-/// A transposed convolution with a kernel and a stride of 2, in PyTorch's layout.
-#[derive(Module)]
-struct Doubling {
-    weight: Param,
-    bias: Param,
-}
-
-#[graph]
-impl Doubling {
-    fn new(inputs: usize, outputs: usize) -> Self {
-        let weight = Tensor::randn([inputs, outputs, 2, 2]) / (inputs as f64).sqrt();
-        Self { weight: Param::new(weight), bias: Param::new(Tensor::zeros([outputs])) }
-    }
-
-    fn forward(&self, x: &Tensor) -> Tensor {
-        let (batch, height, width, outputs) = (x.size(0), x.size(2), x.size(3), self.bias.size(0));
-        // The windows do not overlap, so one product gives each pixel's four.
-        let windows = x.permute([0, 2, 3, 1]).matmul(&self.weight.flatten(1));
-        let pixels = windows.reshape([batch, height, width, outputs, 2, 2]);
-        pixels.permute([0, 3, 1, 4, 2, 5]).reshape([batch, outputs, 2 * height, 2 * width])
-            + self.bias.reshape([outputs, 1, 1])
-    }
-}
-
 /// Maps images to images of the same shape.
 #[derive(Module)]
 pub struct UNet {
     down1: Block,
     down2: Block,
     middle: Block,
-    doubling: Doubling,
+    doubling: ConvTranspose2d,
     up2: Block,
     up1: Block,
     out: Conv2d,
@@ -72,7 +48,7 @@ impl UNet {
             down1: Block::new(3, 32),
             down2: Block::new(32, 64),
             middle: Block::new(64, 128),
-            doubling: Doubling::new(128, 64),
+            doubling: ConvTranspose2d::new(128, 64, 2).stride(2),
             up2: Block::new(64 + 64, 64),
             up1: Block::new(64 + 32, 32),
             out: Conv2d::new(32, 3, 1),

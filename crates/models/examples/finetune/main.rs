@@ -60,7 +60,7 @@ pub fn finetune(options: &Options, print: Print<'_>) -> Result<(), Failure> {
     }
     let outcome = launch.run(|world| {
         let print = if world.is_root() { print } else { &|_: &str| {} };
-        options.placement.run(|| Run::start(world, &task, print)?.finish())
+        options.placement.on_rank(world)?.run(|| Run::start(world, &task, print)?.finish())
     });
     match outcome {
         Ok(_) => Ok(()),

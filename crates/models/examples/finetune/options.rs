@@ -94,6 +94,9 @@ pub struct Options {
     /// Keep only each layer's input, and run the layer again for its backward
     #[arg(long)]
     pub(super) recompute: bool,
+    /// Leave each weight of the layers, its gradient and its state to one worker; implies --recompute
+    #[arg(long, conflicts_with = "epsilon")]
+    pub(super) shard_parameters: bool,
     /// How the frozen weights are stored, `f32` or `bf16`
     #[arg(long, value_name = "DTYPE", default_value = "f32", value_parser = precision)]
     pub(super) frozen_dtype: DType,

@@ -6,7 +6,7 @@ use gradwright::io::Metrics;
 use gradwright::prelude::*;
 use gradwright::privacy::{Accountant, DpSgd, PoissonSampler};
 use gradwright_examples::data::Failure;
-use gradwright_examples::train::{CHECKPOINT, OutFolder, Print};
+use gradwright_examples::train::{CHECKPOINT, OutFolder, Print, Updater};
 use gradwright_models::LanguageModel;
 use indicatif::{ProgressBar, ProgressStyle};
 use serde_json::json;
@@ -43,15 +43,12 @@ impl<'a> Run<'a> {
                 .map_err(|reason| format!("cannot resume: {} {reason}", path.display()))?;
         }
 
-        let mut model = load(task, print)?;
-        let (mut optimizer, mut figures) = (Adam::new(options.rate()), Figures::default());
+        let mut model = load(world, task, print)?;
+        let (adam, mut figures) = (Box::new(Adam::new(options.rate())), Figures::default());
+        let mut optimizer = Updater::new(world, adam, options.shard_parameters, &model);
         if let Some(saved) = &saved {
             saved.restore(&mut model)?;
-            let state = saved.section("optimizer")?;
-            optimizer.load_state(&model, &state)?;
-            // Without `--lr` the run keeps its rate, which need not be the default.
-            let saved_lr = state.iter().find(|(name, _)| name == "lr").map(|(_, lr)| lr.item());
-            options.lr.or(saved_lr).into_iter().for_each(|lr| optimizer.set_lr(lr));
+            optimizer.load(&model, saved, options.lr)?;
             figures.restore(saved);
             print(&format!("resuming {} after step {}", path.display(), optimizer.steps()));
         } else if options.resume {
@@ -164,9 +161,8 @@ impl<'a> Run<'a> {
     }
 
     fn save(&mut self) -> Result<(), Failure> {
-        let Some(metrics) = &self.metrics else { return Ok(()) };
-        metrics.sync()?;
-        saving::save(self.task, &self.trainer, &mut self.figures)
+        self.metrics.as_ref().map(Metrics::sync).transpose()?;
+        saving::save(self.world, self.task, &self.trainer, &mut self.figures)
     }
 
     /// It shows only on a terminal, and is gone once dropped.
@@ -186,10 +182,14 @@ fn total_steps(task: &Task<'_>) -> usize {
 
 /// The model, with new adapters if it is to have some.
 fn load(
+    world: &World,
     Task { options, files, .. }: &Task<'_>,
     print: Print<'_>,
 ) -> Result<LanguageModel, Failure> {
-    let mut model = LanguageModel::load(files)?;
+    // The whole of a model that is to be sharded need not fit the device.
+    let device = Tensor::zeros([]).device();
+    let first = if options.shard_parameters { Device::Cpu } else { device };
+    let mut model = with_device(first, || LanguageModel::load(files))?;
     model.set_recompute(options.recompute);
     if let Some(adapters) = options.adapters() {
         if let Some(target) = adapters.unknown_target(&model) {
@@ -198,6 +198,10 @@ fn load(
             );
         }
         adapters.attach(&mut model);
+    }
+    if options.shard_parameters {
+        model.shard_parameters(world)?;
+        model.set_device(device);
     }
     let params = model.named_params().into_iter().map(|(_, param)| param);
     let training: usize =

@@ -44,15 +44,17 @@ impl Figures {
     }
 }
 
-/// Writes the checkpoint, and then the adapter or the model.
+/// Writes the checkpoint, and then the adapter or the model. Every worker gives what it holds.
 pub(super) fn save(
+    world: &World,
     task: &Task<'_>,
     trainer: &Trainer<'_>,
     figures: &mut Figures,
 ) -> Result<(), Failure> {
     let (options, model) = (task.options, &trainer.model);
-    let mut checkpoint = Checkpoint::trainable(model)
-        .with_section("optimizer", trainer.optimizer.named_state())
+    let mut checkpoint = trainer
+        .optimizer
+        .add_to(Checkpoint::trainable(model))
         .with_note("examples", hash(&task.train));
     checkpoint = match &trainer.source {
         Source::Shuffled(batches) => checkpoint.with_position(batches.position()),
@@ -66,8 +68,15 @@ pub(super) fn save(
     for (name, figure) in figures.named() {
         checkpoint = figure.iter().fold(checkpoint, |all, figure| all.with_note(name, figure));
     }
-    checkpoint.save(options.out.join(CHECKPOINT))?;
+    let path = options.out.join(CHECKPOINT);
+    world.save_checkpoint(&checkpoint, &path)?;
     match options.lora {
+        _ if !world.is_root() => {}
+        0 if options.shard_parameters => with_device(Device::Cpu, || -> Result<(), Failure> {
+            let mut whole = LanguageModel::load(&task.files)?;
+            gradwright::io::load(&mut whole, &path)?;
+            Ok(whole.save(&task.files, &options.out)?)
+        })?,
         0 => model.save(&task.files, &options.out)?,
         _ => adapter::save(model, &options.model, &options.out)?,
     }

@@ -5,6 +5,7 @@ use gradwright::parallel::Distributed;
 use gradwright::prelude::*;
 use gradwright::privacy::DpSgd;
 use gradwright_examples::data::Failure;
+use gradwright_examples::train::Updater;
 use gradwright_models::{Batch, Dataset, LanguageModel};
 
 use super::Task;
@@ -12,7 +13,7 @@ use super::Task;
 /// One worker's replica of the model, and what updates it.
 pub(super) struct Trainer<'a> {
     pub model: LanguageModel,
-    pub optimizer: Adam,
+    pub optimizer: Updater,
     pub source: Source,
     grads: Distributed<Grads>,
     world: &'a World,
@@ -40,12 +41,15 @@ impl<'a> Trainer<'a> {
         world: &'a World,
         task: &'a Task<'a>,
         mut model: LanguageModel,
-        optimizer: Adam,
+        optimizer: Updater,
         source: Source,
     ) -> Result<Self, Failure> {
         let mut grads = Grads::new(&model).across(world, &mut model)?;
         if let Source::Private(_) = source {
             grads = grads.summed();
+        }
+        if let Updater::Divided(optimizer) = &optimizer {
+            grads = grads.sharded(optimizer);
         }
         Ok(Self { model, optimizer, source, grads, world, task })
     }
@@ -57,7 +61,8 @@ impl<'a> Trainer<'a> {
         match &mut self.source {
             Source::Shuffled(batches) => {
                 let all = batches.next().ok_or("the data position is out of range")?.to_vec();
-                pieces = in_pieces(task, &all[world.share(all.len())]);
+                let most = task.options.accumulate.min(all.len().div_ceil(world.size()));
+                pieces = in_step(task, in_pieces(task, &all[world.share(all.len())]), most);
                 sums = backward(model, &pieces, grads)?;
                 norm = Some(clip_grad_norm(grads, task.options.clip));
             }
@@ -89,7 +94,9 @@ impl<'a> Trainer<'a> {
         let options = self.task.options;
         let at_a_time = options.batch.div_ceil(self.world.size() * options.accumulate);
         let own: Vec<_> = self.world.share(data.len()).map(|at| at as i64).collect();
-        let pieces: Vec<_> = own.chunks(at_a_time).map(|rows| data.batch(rows)).collect();
+        let pieces = own.chunks(at_a_time).map(|rows| data.batch(rows)).collect();
+        let pieces =
+            in_step(self.task, pieces, data.len().div_ceil(self.world.size()).div_ceil(at_a_time));
         let sum = |piece: &Batch| self.model.loss(&piece.tokens, &piece.targets) * piece.counted;
         let sums: Vec<_> = pieces.iter().map(sum).collect();
         let loss = mean_loss(self.world, &sums, &pieces)?.0.filter(|loss| loss.is_finite());
@@ -102,6 +109,17 @@ fn in_pieces(task: &Task<'_>, own: &[i64]) -> Vec<Batch> {
     let count = task.options.accumulate.min(own.len());
     let boundary = |piece: usize| own.len() * piece / count;
     (0..count).map(|piece| task.train.batch(&own[boundary(piece)..boundary(piece + 1)])).collect()
+}
+
+/// With sharded parameters every worker runs the `most` passes, so one that has fewer pieces adds some
+/// that count for nothing.
+fn in_step(task: &Task<'_>, mut pieces: Vec<Batch>, most: usize) -> Vec<Batch> {
+    while task.options.shard_parameters && pieces.len() < most {
+        let mut filler = task.train.batch(&[0]);
+        (filler.counted, filler.unpadded) = (0, 0);
+        pieces.push(filler);
+    }
+    pieces
 }
 
 /// Runs each piece and reduces over the workers. Returns each piece's loss, summed over its tokens.

@@ -99,6 +99,7 @@ fn the_first_loss_and_gradient_norm_are_those_of_transformers_however_the_batch_
             "--workers 3",
             "--epsilon 8 --workers 2",
             "--device simulated",
+            "--workers 3 --shard-parameters --accumulate 2 --device simulated",
         ] {
             let line = desk.run("out", &format!("--lora 0 --dropout 0 --steps 1 {flags}"));
             assert_near(&line["first_loss"], case["loss"].item(), TOLERANCE);
@@ -142,6 +143,8 @@ fn a_resumed_run_ends_with_the_same_bytes() {
         ("--lora-dropout 0.1 --recompute", adapter::FILES[1]),
         ("--lora 2 --workers 2 --accumulate 2", adapter::FILES[1]),
         ("--lora 0", "model.safetensors"),
+        ("--workers 3 --shard-parameters", adapter::FILES[1]),
+        ("--lora 0 --workers 2 --shard-parameters", "model.safetensors"),
     ] {
         let flags = format!("--batch 4 {flags}");
         let straight = desk.run("straight", &format!("{flags} --lr 0.01 --steps 5"));
@@ -155,6 +158,19 @@ fn a_resumed_run_ends_with_the_same_bytes() {
         assert_eq!(straight["first_loss"], resumed["first_loss"]);
     }
     assert!(desk.path("straight/earlier-2").join(adapter::FILES[1]).exists());
+}
+
+#[test]
+fn a_sharded_run_learns_the_same_and_resumes_on_one_worker() {
+    let desk = Desk::counting("llama");
+    for (lora, result) in [(0, "model.safetensors"), (2, adapter::FILES[1])] {
+        let flags = format!("--lora {lora} --batch 4 --lr 0.001");
+        let whole = desk.run("whole", &format!("{flags} --steps 4"));
+        desk.run("sharded", &format!("{flags} --steps 3 --workers 3 --shard-parameters"));
+        assert!(desk.path("sharded").join(result).exists());
+        let resumed = desk.run("sharded", &format!("{flags} --steps 4 --resume"));
+        assert_near(&resumed["eval_loss"], whole["eval_loss"].as_f64().unwrap(), TOLERANCE);
+    }
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use half::bf16;
 
-use super::reduce::rows::values;
+use super::reduce::rows::{share, values};
 use super::simd::vectorized;
 use crate::backend::Spare;
 use crate::copy::{packed_as, row_major};
@@ -22,14 +22,15 @@ pub(crate) fn all_finite(x: &Tensor) -> bool {
     }
     let x = &*wide(x);
     let dense = if is_dense(&x.layout) { x } else { &row_major(x) };
-    with_float!(x.dtype(), T => vectorized(
-        #[inline(always)]
-        || {
+    with_float!(x.dtype(), T => {
+        let all = values::<T>(dense);
+        let parts = share::<T, _>(&mut [], all.len(), all.len() / 2, #[inline(always)] |own, _| {
             // As integers, magnitudes keep their order, and NaN is the largest.
-            let magnitudes = values::<T>(dense).iter().map(|value| value.abs().to_bits());
+            let magnitudes = all[own].iter().map(|value| value.abs().to_bits());
             T::from_bits(magnitudes.fold(0, Ord::max)).is_finite()
-        },
-    ))
+        });
+        !parts.contains(&false)
+    })
 }
 
 /// Whether a fresh product, which lies as matrices of `size` elements in rows of `columns`, shows

@@ -56,5 +56,6 @@ fn explain_lists_the_steps_in_reverse_with_their_lines() {
         ("  self.trunk.forward(x)", "15"),
     ];
     assert_eq!(steps, expected);
-    assert_eq!(outline.matches("linear.rs").count(), 3, "{outline}");
+    let is_product = |line: &&str| line.contains("x.linear(") && line.contains("linear.rs");
+    assert_eq!(outline.lines().filter(is_product).count(), 3, "{outline}");
 }

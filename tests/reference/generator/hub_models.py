@@ -2,7 +2,7 @@
 
     python hub_models.py tiny ../../../crates/models/tests/fixtures   # random weights
     python hub_models.py real FOLDER NAME...                          # published ones
-    python hub_models.py loads MODEL FOLDER EXPECTED                  # do they read what we wrote?
+    python hub_models.py loads FOLDER...                              # do they read what we wrote?
 
 A case is a folder with `expected.safetensors`. Its `gradients` is the model saved once more with
 each gradient in the place of its parameter, so that it has the names and layouts of the files.
@@ -295,14 +295,13 @@ def real(out: Path, name: str) -> None:
         write_adapter(name, folder / "adapter", 0.02, target_modules="all-linear")
 
 
-def loads(base: str, written: Path, expected: Path) -> None:
-    """Compares the `logits` of some `tokens` with those of an adapter or a model that we wrote."""
+def loads(written: Path) -> None:
+    """Loads an adapter or a model that we wrote, after the test `logits_for_transformers`."""
     if (written / "adapter_config.json").exists():
-        model = hf.AutoModelForCausalLM.from_pretrained(base, dtype=torch.float32)
-        model = peft.PeftModel.from_pretrained(model, written)
+        model = peft.AutoPeftModelForCausalLM.from_pretrained(written, dtype=torch.float32)
     else:
         model = hf.AutoModelForCausalLM.from_pretrained(written)
-    ours = load_file(expected)
+    ours = load_file(written / "logits.safetensors")
     with torch.no_grad():
         theirs = model.eval()(input_ids=ours["tokens"]).logits
     error = ((theirs - ours["logits"]).abs().max() / theirs.abs().max()).item()
@@ -318,7 +317,8 @@ if __name__ == "__main__":
         case ["real", folder, *names]:
             for name in names:
                 real(Path(folder), name)
-        case ["loads", base, folder, expected]:
-            loads(base, Path(folder), Path(expected))
+        case ["loads", *folders]:
+            for folder in folders:
+                loads(Path(folder))
         case _:
             sys.exit(__doc__)

@@ -48,10 +48,11 @@ impl<'a> Run<'a> {
         if let Some(saved) = &saved {
             saved.restore(&mut model)?;
             let state = saved.section("optimizer")?;
-            optimizer.load_state(&model, &state)?;
             // Without `--lr` the run keeps its rate, which need not be the default.
             let saved_lr = state.iter().find(|(name, _)| name == "lr").map(|(_, lr)| lr.item());
-            options.lr.or(saved_lr).into_iter().for_each(|lr| optimizer.set_lr(lr));
+            optimizer = Adam::new(saved_lr.unwrap_or(options.rate()));
+            optimizer.load_state(&model, &state)?;
+            options.lr.into_iter().for_each(|lr| optimizer.set_lr(lr));
             figures.restore(saved);
             print(&format!("resuming {} after step {}", path.display(), optimizer.steps()));
         } else if options.resume {

@@ -92,3 +92,20 @@ fn variants_and_adapters_of_other_models_are_refused() {
         &["already"],
     );
 }
+
+#[test]
+#[ignore = "writes what `hub_models.py loads` compares, for the folder in GRADWRIGHT_WRITTEN"]
+fn logits_for_transformers() {
+    let folder = PathBuf::from(std::env::var("GRADWRIGHT_WRITTEN").expect("it names a folder"));
+    let settings = open(&folder).settings(adapter::FILES[0]).unwrap();
+    let base = settings.json["base_model_name_or_path"].as_str();
+    let mut model = language_model(base.map_or(&*folder, Path::new));
+    let tokens = Tensor::randint(model.head().size(0), [2, 12]);
+    if base.is_some() {
+        let before = model.logits(&tokens);
+        adapter::load(&mut model, &open(&folder)).unwrap();
+        assert!(error(&model.logits(&tokens), &before) > 10.0 * TOLERANCE, "it has learnt nothing");
+    }
+    let both = [("logits".into(), model.logits(&tokens)), ("tokens".into(), tokens)];
+    gradwright::io::write_tensors(&both, folder.join("logits.safetensors")).unwrap();
+}

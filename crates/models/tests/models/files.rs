@@ -155,16 +155,3 @@ fn weights_that_do_not_fit_the_config_are_refused() {
     assert_refused(LanguageModel::load(&open(fixture("llama/adapter"))), &["is an adapter"]);
     assert_refused(Pretrained::open(fixture("llama/config.json")), &["is a file"]);
 }
-#[test]
-fn tmp_debug() {
-    let (a, b) = (tensors(fixture("llama")), tensors(fixture("forms/llama_f16.safetensors")));
-    for (name, t) in &a {
-        let (x, y) = (t.to_dtype(DType::F16).to_vec::<f32>(), b[name].to_vec::<f32>());
-        for ((x, y), o) in
-            x.iter().zip(&y).zip(t.to_vec::<f32>()).filter(|((x, y), _)| x != y).take(3)
-        {
-            println!("{name} {o:e} ours {x:e} theirs {y:e}");
-        }
-    }
-    panic!();
-}

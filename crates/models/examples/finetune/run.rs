@@ -44,7 +44,9 @@ impl<'a> Run<'a> {
         }
 
         let mut model = load(world, task, print)?;
-        let (adam, mut figures) = (Box::new(Adam::new(options.rate())), Figures::default());
+        let saved_rate = saved.as_ref().map(|saved| saved.tensor("optimizer", "lr")).transpose()?;
+        let rate = saved_rate.map_or(options.rate(), |rate| rate.item());
+        let (adam, mut figures) = (Box::new(Adam::new(rate)), Figures::default());
         let mut optimizer = Updater::new(world, adam, options.shard_parameters, &model);
         if let Some(saved) = &saved {
             saved.restore(&mut model)?;

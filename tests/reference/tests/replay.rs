@@ -23,7 +23,7 @@ fn replay_with(folder: &Path, flags: &[&str]) -> (bool, String) {
     (output.status.success(), String::from_utf8(output.stdout).unwrap())
 }
 
-const ALL_PASSED: &str = "686 passed, 0 failed\n";
+const ALL_PASSED: &str = "697 passed, 0 failed\n";
 
 #[test]
 fn every_stored_case_passes() {

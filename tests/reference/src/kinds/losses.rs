@@ -28,11 +28,16 @@ pub fn run(case: &Case) -> Option<Results> {
             let loss = with_input(case, "weight", BceWithLogits::new(), BceWithLogits::weight);
             replay!(with_input(case, "pos_weight", loss, BceWithLogits::pos_weight))
         }
-        "cross_entropy" => {
-            let loss = CrossEntropy::new()
-                .ignore_index(config.integer("ignore_index"))
-                .label_smoothing(config.real("label_smoothing"));
-            replay!(with_input(case, "weight", loss, CrossEntropy::weight))
+        "cross_entropy" => replay!(cross_entropy(case)),
+        "linear_cross_entropy" => {
+            let loss = cross_entropy(case).reduction(reduction(config.text("reduction")));
+            let [x, matrix, target] = ["x", "matrix", "target"].map(|name| case.input(name));
+            let bias = case.optional_input("bias");
+            let mut results = Results::default();
+            results.add_inference(&["y"], &[loss.linear_loss(x, matrix, bias, target)]);
+            let pass = forward!(loss.linear_loss(x, matrix, bias, target));
+            results.differentiate(case, NO_MODEL, &["y"], pass);
+            Some(results)
         }
         "nll" => {
             let loss = Nll::new().ignore_index(config.integer("ignore_index"));
@@ -47,6 +52,14 @@ pub fn run(case: &Case) -> Option<Results> {
         }
         _ => None,
     }
+}
+
+fn cross_entropy(case: &Case) -> CrossEntropy {
+    let config = case.config();
+    let loss = CrossEntropy::new()
+        .ignore_index(config.integer("ignore_index"))
+        .label_smoothing(config.real("label_smoothing"));
+    with_input(case, "weight", loss, CrossEntropy::weight)
 }
 
 fn reduction(name: &str) -> Reduction {

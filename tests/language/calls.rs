@@ -251,3 +251,52 @@ fn the_check_tells_a_method_from_the_cutting_op_of_its_name() {
     assert_eq!(forward!(net.forward(3.0)).backward(&mut grads).loss(), 3.0);
     assert_eq!(grads.of(&net.weight).unwrap().item::<f64>(), 3.0);
 }
+
+#[graph]
+trait Scales {
+    fn scaled(&self, x: &Tensor) -> Tensor;
+}
+
+struct Twice;
+
+#[graph]
+impl Scales for Twice {
+    fn scaled(&self, x: &Tensor) -> Tensor {
+        x * 2.0
+    }
+}
+
+#[graph]
+impl<T: Scales> Scales for Box<T> {
+    fn scaled(&self, x: &Tensor) -> Tensor {
+        (**self).scaled(x) + x
+    }
+}
+
+#[graph]
+impl<T: Scales> Scales for std::sync::Arc<T> {
+    fn scaled(&self, x: &Tensor) -> Tensor {
+        (**self).scaled(x) * 10.0
+    }
+}
+
+#[test]
+fn a_trait_implemented_for_a_pointer_is_the_one_that_a_pass_calls() {
+    let (w, both) = (Param::new(Tensor::ones([1])), std::sync::Arc::new(Box::new(Twice)));
+    let (boxed, counted) = (Box::new(Twice), std::rc::Rc::new(Box::new(Twice)));
+    let passes = [
+        (forward!(boxed.scaled(&w).sum(..)), 3.0),
+        (forward!(counted.scaled(&w).sum(..)), 3.0),
+        (forward!(both.scaled(&w).sum(..)), 30.0),
+    ];
+    for (pass, slope) in passes {
+        let mut grads = Grads::new(&w);
+        assert_eq!(pass.backward(&mut grads).loss(), f64::from(slope));
+        assert_eq!(grads.of(&w).unwrap().item::<f32>(), slope);
+    }
+}
+
+#[test]
+fn a_tensor_may_be_made_by_linspace_in_graph_code() {
+    check!(|a, _, _| (a * Tensor::linspace(0.0, 1.0, 3).to_dtype(DType::F64)).sum(..));
+}

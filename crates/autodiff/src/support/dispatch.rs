@@ -7,6 +7,7 @@
 use std::any::type_name;
 use std::borrow::Cow;
 use std::cell::{Ref, RefMut};
+use std::convert::identity;
 use std::ops::{Deref, DerefMut};
 use std::rc::Rc;
 use std::sync::{Arc, MutexGuard};
@@ -26,16 +27,35 @@ pub trait Peel {
 }
 
 macro_rules! pointer {
-    ($($pointer:ty),*) => {$(
+    ($inner:ty = $wrap:path: $($pointer:ty),*) => {$(
         impl<'a, T: ?Sized> Peel for &'a $pointer {
-            type Inner = &'a T;
-            fn __peel(self) -> &'a T {
-                self
+            type Inner = $inner;
+            fn __peel(self) -> $inner {
+                $wrap(&**self)
+            }
+        }
+
+        impl<'a, T: ?Sized> Peel for Owned<'a, $pointer> {
+            type Inner = Owned<'a, T>;
+            fn __peel(self) -> Owned<'a, T> {
+                Owned(self.0)
             }
         }
     )*};
 }
-pointer!(&mut T, Box<T>, Rc<T>, Arc<T>, Ref<'_, T>, RefMut<'_, T>, MutexGuard<'_, T>);
+pointer!(&'a T = identity: &mut T, Ref<'_, T>, RefMut<'_, T>, MutexGuard<'_, T>);
+pointer!(Owned<'a, T> = Owned: Box<T>, Rc<T>, Arc<T>);
+
+/// What a `Box`, `Rc` or `Arc` holds. A trait may be implemented for the pointer too, and differently.
+/// Only the plain call finds the right one, so graph methods record themselves here.
+pub struct Owned<'a, T: ?Sized>(&'a T);
+
+impl<'a, T: ?Sized> Peel for Owned<'_, &'a T> {
+    type Inner = Owned<'a, T>;
+    fn __peel(self) -> Owned<'a, T> {
+        Owned(self.0)
+    }
+}
 
 impl<'a> Peel for &'a Cow<'_, Tensor> {
     type Inner = &'a Tensor;
@@ -63,6 +83,12 @@ impl<T: ?Sized> Peeled for &T {
     }
 }
 
+impl<T: ?Sized> Peeled for Owned<'_, T> {
+    fn __peel(&mut self) -> Self {
+        Self(self.0)
+    }
+}
+
 /// Sends a tensor or parameter to the twins of [`Tensor`]'s methods.
 pub trait TensorReceiver<'a> {
     /// The twins.
@@ -81,6 +107,15 @@ impl<'a> TensorReceiver<'a> for &'a Param {
     }
 }
 
+impl<'a, T> TensorReceiver<'a> for Owned<'a, T>
+where
+    &'a T: TensorReceiver<'a>,
+{
+    fn __twins(self) -> Twins<'a> {
+        self.0.__twins()
+    }
+}
+
 /// Leaves alone any other receiver that has a size, which carries its own twins.
 pub trait Unwrapped: Sized {
     /// Returns the reference.
@@ -93,7 +128,7 @@ impl<T> Unwrapped for &T {
     }
 }
 
-/// A `dyn` value or a slice, on which no trait's twin can be called. Its graph methods record themselves.
+/// A `dyn` value, a slice or an [`Owned`] value, on which no trait's twin can be called. Its graph methods record themselves.
 pub struct Unsized<'a, T: ?Sized>(pub(super) &'a T);
 
 /// Wraps the receivers that are left.
@@ -105,6 +140,12 @@ pub trait Wrapped<'a, T: ?Sized> {
 impl<'a, T: ?Sized> Wrapped<'a, T> for &'a T {
     fn __twins(&mut self) -> Unsized<'a, T> {
         Unsized(self)
+    }
+}
+
+impl<'a, T: ?Sized> Wrapped<'a, T> for Owned<'a, T> {
+    fn __twins(&mut self) -> Unsized<'a, T> {
+        Unsized(self.0)
     }
 }
 

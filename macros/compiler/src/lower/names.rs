@@ -37,7 +37,7 @@ const MOVES: &str = "and and_then concat expect_err find find_map flat_map flatt
     to_vec transpose try_fold unwrap_err unwrap_or_default unwrap_or_else unzip xor filter";
 
 /// The functions of `Tensor` that are no methods.
-const CONSTRUCTORS: &str = "arange clone default eye from from_ndarray from_vec full ones rand randint randn randperm scalar zeros";
+const CONSTRUCTORS: &str = "arange clone default eye from from_ndarray from_vec full linspace ones rand randint randn randperm scalar zeros";
 
 /// Standard traits whose methods may compute with tensors.
 pub const STANDARD_TRAITS: &str = "Add AddAssign Div DivAssign DoubleEndedIterator Extend From FromIterator \
@@ -96,8 +96,11 @@ pub const CUTS: &[(&str, usize)] = &[
     ("device", 0),
     ("eq", 1),
     ("floor", 0),
+    ("floor_divide", 1),
+    ("full_like", 1),
     ("ge", 1),
     ("gt", 1),
+    ("isinf", 0),
     ("item", 0),
     ("le", 1),
     ("lt", 1),

@@ -2,8 +2,8 @@
 //!
 //! `--workers`, `--micro-batch` and `--shard-parameters` change only the rounding.
 
-pub mod corpus;
-pub mod model;
+pub(crate) mod corpus;
+pub(crate) mod model;
 
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
@@ -25,7 +25,7 @@ const TUNED_BATCH: usize = 32;
 const SIZES: Sizes = Sizes { words: WORDS, positions: LENGTH, dim: 64, layers: 2 };
 
 #[derive(Parser)]
-pub struct Args {
+pub(crate) struct Args {
     /// Ranks on threads. Under mpirun, the launcher decides
     #[arg(long, default_value_t = 2)]
     workers: usize,
@@ -49,7 +49,7 @@ pub struct Args {
 }
 
 /// Leaves the gradient of the whole `batch` with its owners. Returns this rank's part of the loss.
-pub fn backward(
+pub(crate) fn backward(
     net: &Bert,
     grads: &mut Distributed<Grads>,
     batch: &Batch,
@@ -75,7 +75,7 @@ pub fn backward(
 }
 
 /// Returns the loss of each step.
-pub fn pretrain(world: &World, args: &Args) -> Result<Vec<f64>, Failure> {
+pub(crate) fn pretrain(world: &World, args: &Args) -> Result<Vec<f64>, Failure> {
     gradwright::seed(0);
     // Drawn on the host, so that every device starts from the same weights.
     let sharded_over = args.shard_parameters.then_some(world);

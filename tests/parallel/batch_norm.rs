@@ -1,5 +1,6 @@
 //! Batch norm over the samples of all ranks.
 
+use gradwright::parallel::Mixture;
 use gradwright::prelude::*;
 
 use crate::harness::*;
@@ -78,6 +79,40 @@ fn a_large_mean_costs_no_accuracy_and_evaluation_is_local() {
 }
 
 #[test]
+fn a_norm_in_an_expert_sees_only_that_experts_tokens() {
+    on_ranks(2, |world| {
+        let [mut shared, alone] = [Some(world), None].map(|world| {
+            gradwright::seed(0);
+            let mut gate = Linear::new(2, 2).no_bias();
+            gate.weight.set(Tensor::from_vec(vec![1.0f32, 0.0, -1.0, 0.0], [2, 2]));
+            let norm = BatchNorm::new(2).no_affine();
+            let expert = |_| Sequential::new().then(norm.clone()).then(Linear::new(2, 2));
+            match world {
+                Some(world) => Mixture::across(world, gate, 2, expert).unwrap(),
+                None => Mixture::new(gate, 2, expert),
+            }
+        });
+        world.synchronize_batch_norm(&mut shared);
+        let x = Tensor::from_vec(vec![1.0f32, 2.0, -1.0, 5.0, 3.0, 0.0, -4.0, 1.0], [4, 2]);
+        let own = own_rows(world, &x);
+        let (found, expected) = (forward!(shared.forward(&own).0), forward!(alone.forward(&x).0));
+        assert_close(&found.losses()[0], &own_rows(world, &expected.losses()[0]).to_vec(), 1e-5);
+        Ok(())
+    });
+}
+
+#[test]
+fn ranks_at_different_norms_do_not_pool_their_samples() {
+    let message = failure_of(2, |world| {
+        let (mut norms, x) = ([BatchNorm::new(2), BatchNorm::new(2)], Tensor::ones([2, 2]));
+        world.synchronize_batch_norm(&mut norms);
+        drop(forward!(norms[world.rank()].forward(&x)));
+        Ok(())
+    });
+    assert_says(&message, "but rank 1 is at the batch norm `1`");
+}
+
+#[test]
 fn what_cannot_work_is_refused() {
     let failure = |input: fn(usize) -> Option<Tensor>| {
         failure_of(2, |world| {
@@ -88,6 +123,9 @@ fn what_cannot_work_is_refused() {
         })
     };
     assert_says(&failure(|rank| Some(Tensor::ones([rank, 2]))), "only one value in each channel");
-    assert_says(&failure(|rank| (rank == 0).then(|| Tensor::ones([2, 2]))), "is at all_gather");
+    assert_says(
+        &failure(|rank| (rank == 0).then(|| Tensor::ones([2, 2]))),
+        "which every rank must run",
+    );
     assert_says(&failure(|_| Some(Tensor::ones([2, 2]).as_samples())), "mixes the samples");
 }

@@ -276,6 +276,23 @@ fn sinks_that_cannot_hold_an_experts_gradient_are_refused() {
 }
 
 #[test]
+fn a_replaced_expert_and_ranks_at_different_mixtures_are_refused() {
+    let replaced = failure_of(2, |world| {
+        let mut net = mixture(Some(world), 2, 1);
+        net.experts[1] = in_f64(Sequential::new().then(Linear::new(3, 3)));
+        drop(net.forward(&batch_of(0, 4)));
+        Ok(())
+    });
+    assert_says(&replaced, "`experts.1.0.weight` is not as `Mixture::across` left it");
+    let apart = failure_of(2, |world| {
+        let nets = [mixture(Some(world), 2, 1), mixture(Some(world), 2, 1)];
+        drop(nets[world.rank()].forward(&batch_of(0, 4)));
+        Ok(())
+    });
+    assert_says(&apart, "where rank 1 has mixture");
+}
+
+#[test]
 fn parts_that_do_not_fit_are_refused() {
     let (gate, x) = (|outputs| Linear::new(3, outputs), Tensor::randn([4, 3]));
     assert_says(&panic_of(|| drop(Mixture::new(gate(1), 1, |_| gate(3)))), "at least 2 experts");

@@ -277,6 +277,13 @@ fn ranks_out_of_step_end_with_the_cause() {
         grads.batch(2);
     });
     assert_says(&counts_late, "a pass with no sample count");
+    let starts_empty = failure(|world, net, grads| {
+        for rows in [2 * world.rank(), 2] {
+            let own = x.narrow(0, 0, rows);
+            forward!(net.loss(&own)).backward(grads);
+        }
+    });
+    assert_says(&starts_empty, "Open each micro-batch with `batch`");
 }
 
 #[test]

@@ -113,7 +113,7 @@ fn four_workers_with_parts_of_the_model_resume_on_two_and_on_one() {
     }
     stopped.assert_agrees_with(&unbroken);
     let error = try_run(stopped.out.path(), "--optimizer lamb --batch 12 --resume").unwrap_err();
-    assert_mentions(&error.to_string(), &["--experts 3"]);
+    assert_mentions(error.to_string(), &["--experts 3"]);
 }
 
 #[test]
@@ -125,7 +125,7 @@ fn flags_for_scale_that_cannot_work_are_refused() {
         ("--offload", "needs --device"),
     ] {
         let error = try_run(tempdir().unwrap().path(), flags).unwrap_err();
-        assert_mentions(&error.to_string(), &[why]);
+        assert_mentions(error.to_string(), &[why]);
     }
 }
 

@@ -24,7 +24,8 @@ use crate::transport::WirePart;
 /// run them on no rows if it has no data. It panics with the [`Error`](crate::Error) if that fails.
 ///
 /// ```
-/// # use gradwright_autodiff::{self as gradwright, *};
+/// # extern crate gradwright_autodiff as gradwright;
+/// # use gradwright::*;
 /// # use gradwright_parallel::*;
 /// #[derive(Module, Clone)]
 /// struct Block {

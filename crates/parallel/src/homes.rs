@@ -97,7 +97,7 @@ impl World {
             if rank != 0 {
                 self.send_from_root(param, rank)?;
             }
-            let address = Address { world: self.clone(), number: self.loads().tensors };
+            let address = Address { world: self.clone(), number: self.placed() };
             param.leave_to(Home {
                 rank,
                 is_here: rank == self.rank(),
@@ -120,6 +120,11 @@ impl World {
             param.set(part.into_value());
         }
         Ok(())
+    }
+
+    /// How many parameters have been placed, which is the same on every rank.
+    pub(crate) fn placed(&self) -> u64 {
+        self.loads().tensors
     }
 
     fn loads(&self) -> MutexGuard<'_, Loads> {

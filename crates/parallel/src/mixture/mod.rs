@@ -5,7 +5,7 @@ mod routing;
 use gradwright_autodiff::__internal::{Pullback, record_passed_over};
 use gradwright_autodiff::{Keep, Layer, Module, Tensor, cat, graph};
 
-use self::routing::{Routing, rank_of};
+use self::routing::{Routing, Spread, rank_of};
 use crate::World;
 use crate::error::Result;
 use crate::exchange::{Trip, send_rows};
@@ -29,7 +29,7 @@ pub struct Mixture<G: Module, E: Module> {
     pub experts: Vec<E>,
     top: usize,
     /// Set if the experts are on several ranks.
-    world: Option<World>,
+    spread: Option<Spread>,
 }
 
 impl<G: Module, E: Module> Mixture<G, E> {
@@ -37,7 +37,7 @@ impl<G: Module, E: Module> Mixture<G, E> {
     #[track_caller]
     pub fn new(gate: G, count: usize, make: impl FnMut(usize) -> E) -> Self {
         expect_choice(count);
-        Self { gate, experts: (0..count).map(make).collect(), top: 1, world: None }
+        Self { gate, experts: (0..count).map(make).collect(), top: 1, spread: None }
     }
 
     /// A mixture of which each rank keeps its [`share`](World::share) of the experts, with rank 0's
@@ -64,7 +64,8 @@ impl<G: Module, E: Module> Mixture<G, E> {
             world.place(named.collect(), Some(rank_of(number, count, world.size())))?;
             experts.push(expert);
         }
-        Ok(Self { gate, experts, top: 1, world: (world.size() > 1).then(|| world.clone()) })
+        let spread = Spread { world: world.clone(), number: world.placed() };
+        Ok(Self { gate, experts, top: 1, spread: (world.size() > 1).then_some(spread) })
     }
 
     /// How many experts each token goes to. The default is 1, whose answer is scaled by its
@@ -100,11 +101,13 @@ where
         }
 
         let (chosen, experts) = (chosen.to_vec::<i64>(), self.experts.len());
-        let routing = Routing::new(&chosen, self.top, experts, self.world.as_ref(), x.device());
+        let routing = Routing::new(&chosen, self.top, experts, self.spread.as_ref(), x.device());
         let sorted = tokens.index_select(0, &routing.tokens());
-        let answers = match &self.world {
+        let answers = match &self.spread {
             None => run_experts(&self.experts, &sorted, &routing),
-            Some(world) => {
+            Some(spread) => {
+                spread.expect_placed(&self.experts);
+                let world = &spread.world;
                 let arrived = send_rows(&sorted, &routing.sent(), world, Trip::ToExperts);
                 let (grouping, ungrouping) = routing.grouping();
                 let grouped = arrived.index_select(0, &grouping);

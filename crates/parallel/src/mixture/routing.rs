@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use gradwright_autodiff::{DType, Device, Tensor, with_device};
+use gradwright_autodiff::{DType, Device, Params, Tensor, with_device};
 
 use crate::World;
 use crate::world::share;
@@ -16,6 +16,31 @@ pub(super) fn rank_of(expert: usize, experts: usize, ranks: usize) -> usize {
     (0..ranks)
         .find(|&rank| share(experts, rank, ranks).contains(&expert))
         .expect("shares drop none")
+}
+
+/// The ranks that hold a mixture's experts.
+#[derive(Clone, Debug)]
+pub(super) struct Spread {
+    pub world: World,
+    /// Tells the mixture from all others, and is the same on every rank.
+    pub number: u64,
+}
+
+impl Spread {
+    /// Refuses a parameter that came later, whose gradient would be weighed as one rank's.
+    #[track_caller]
+    pub fn expect_placed<E: Params>(&self, experts: &[E]) {
+        for (number, expert) in experts.iter().enumerate() {
+            let rank = rank_of(number, experts.len(), self.world.size());
+            for (name, param) in expert.named_params() {
+                assert!(
+                    param.home().is_some_and(|home| home.is_expert && home.rank == rank),
+                    "Mixture: `experts.{number}.{name}` is not as `Mixture::across` left it. Build \
+                     each expert whole in the closure that it calls"
+                );
+            }
+        }
+    }
 }
 
 pub(super) struct Routing {
@@ -35,17 +60,17 @@ impl Routing {
         chosen: &[i64],
         top: usize,
         experts: usize,
-        world: Option<&World>,
+        spread: Option<&Spread>,
         device: Device,
     ) -> Self {
         let mut sorted: Vec<usize> = (0..chosen.len()).collect();
         sorted.sort_by_key(|&choice| chosen[choice]);
         let mut own = vec![0; experts];
         chosen.iter().for_each(|&expert| own[expert as usize] += 1);
-        let rows = match world {
+        let rows = match spread {
             None => Ok(vec![own]),
-            Some(world) => {
-                let call = format!("{ROUTING}\n{top} of {experts} experts for each token");
+            Some(Spread { world, number }) => {
+                let call = format!("{ROUTING}\nmixture {number}, with {top} of {experts} experts");
                 world.run(ROUTING, move |world| world.link().agree(call, own))
             }
         };
@@ -53,7 +78,7 @@ impl Routing {
             Ok(rows) => rows.iter().map(|of| of.iter().map(|&n| n as usize).collect()).collect(),
             Err(error) => panic!("Mixture: {error}"),
         };
-        Self { sorted, top, rows, rank: world.map_or(0, World::rank), device }
+        Self { sorted, top, rows, rank: spread.map_or(0, |spread| spread.world.rank()), device }
     }
 
     /// The token of each row that this rank sends.

@@ -56,8 +56,13 @@ fn of_unweighed(ranks: &[Basis]) -> Result<Vec<f64>, String> {
             false => Err(unclear(first[0].site)),
         };
     };
-    let firsts = sizes_at(ranks, common.site).into_iter().map(|sizes| Some(sizes.first()?.0));
-    let weights = relative(firsts);
+    let sizes = sizes_at(ranks, common.site);
+    // A rank whose first pass was empty weighs nothing, which would drop its later ones.
+    let has_data = |&(size, _): &(f64, f64)| size > 0.0;
+    if sizes.iter().any(|own| own.iter().any(has_data) && !has_data(&own[0])) {
+        return Err(unclear(common.site));
+    }
+    let weights = relative(sizes.iter().map(|sizes| Some(sizes.first()?.0)));
 
     let are_equal = weights.iter().all(|&weight| weight == 1.0);
     let all = ranks.iter().flat_map(|rank| &rank.means);

@@ -300,3 +300,17 @@ fn a_trait_implemented_for_a_pointer_is_the_one_that_a_pass_calls() {
 fn a_tensor_may_be_made_by_linspace_in_graph_code() {
     check!(|a, _, _| (a * Tensor::linspace(0.0, 1.0, 3).to_dtype(DType::F64)).sum(..));
 }
+
+#[graph]
+fn add_ones(x: &Tensor, depth: usize) -> Tensor {
+    if depth == 0 { x * 2.0 } else { add_ones(&(x + 1.0), depth - 1) }
+}
+
+#[test]
+fn deep_recursion_is_recorded_swept_and_dropped() {
+    let w = Param::new(Tensor::zeros([1]));
+    let mut grads = Grads::new(&w);
+    assert_eq!(forward!(add_ones(&w, 8000).sum(..)).backward(&mut grads).loss(), 16000.0);
+    assert_eq!(grads.of(&w).unwrap().item::<f32>(), 2.0);
+    drop(forward!(add_ones(&w, 8000).sum(..)));
+}

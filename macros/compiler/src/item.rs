@@ -208,13 +208,13 @@ impl Expander {
         }
         let block = own_block.as_deref();
         let lowered = block.map(|block| self.note(lower::function(signature, block)));
-        let recurses = block.is_some_and(|block| calls_itself(signature, block));
-        let boxed = options.boxed || recurses || twin::must_box(signature, home);
+        let recurses = options.boxed || block.is_some_and(|block| calls_itself(signature, block));
+        let boxed = recurses || twin::must_box(signature, home);
         let gives_tensors = text::mentions(&signature.output, &|word| word == "Tensor");
         let fused = block.filter(|_| options.fuse && gives_tensors);
         let fused = fused.and_then(|block| self.note(Fused::new(signature, block)));
         let recompute = options.recompute && block.is_some();
-        let form = Form { boxed, recompute, fused: fused.as_ref() };
+        let form = Form { boxed, recurses, recompute, fused: fused.as_ref() };
         let body = match lowered {
             None => quote!(;),
             Some(None) => {

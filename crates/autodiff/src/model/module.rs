@@ -34,7 +34,12 @@ pub trait Params {
     /// The parameter of this name. Panics, naming the nearest one, if there is none.
     #[track_caller]
     fn param(&self, name: &str) -> &Param {
-        find(self.named_params(), name)
+        let mut visitor = Visitor::towards(name);
+        self.visit(&mut visitor);
+        match find(visitor.params, name) {
+            Some(param) => param,
+            None => unknown_name(name, self.named_params().iter().map(|(known, _)| known.as_str())),
+        }
     }
 
     /// The number of values in all parameters.
@@ -63,7 +68,11 @@ pub trait Module: Params {
     /// The parameter of this name. Panics, naming the nearest one, if there is none.
     #[track_caller]
     fn param_mut(&mut self, name: &str) -> &mut Param {
-        find(self.named_params_mut(), name)
+        // A wrong name panics here, while all names can still be listed.
+        self.param(name);
+        let mut visitor = VisitorMut::towards(name);
+        self.visit_mut(&mut visitor);
+        find(visitor.params, name).expect("both walks give the same names")
     }
 
     /// Keeps the module as it is. Its parameters get no gradient, though earlier layers still do,
@@ -169,12 +178,8 @@ fn walk_mut<M: Module + ?Sized>(module: &mut M) -> VisitorMut<'_> {
     visitor
 }
 
-#[track_caller]
-fn find<P>(mut params: Vec<(String, P)>, name: &str) -> P {
-    match params.iter().position(|(known, _)| known == name) {
-        Some(position) => params.swap_remove(position).1,
-        None => unknown_name(name, params.iter().map(|(known, _)| known.as_str())),
-    }
+fn find<P>(params: Vec<(String, P)>, name: &str) -> Option<P> {
+    params.into_iter().find(|(known, _)| known == name).map(|(_, param)| param)
 }
 
 #[track_caller]
@@ -231,8 +236,12 @@ module!(
 );
 module!(
     [M: Module] [M],
-    |self, v| self.iter().enumerate().for_each(|(i, module)| v.child(i, |v| module.visit(v))),
-    self.iter_mut().enumerate().for_each(|(i, module)| v.child(i, |v| module.visit_mut(v)))
+    |self, v| v.positions(self.len()).for_each(|i| v.child(i, |v| self[i].visit(v))),
+    {
+        let positions = v.positions(self.len());
+        let modules = positions.clone().zip(&mut self[positions]);
+        modules.for_each(|(i, module)| v.child(i, |v| module.visit_mut(v)))
+    }
 );
 module!(
     [K: Display, M: Module] BTreeMap<K, M>,

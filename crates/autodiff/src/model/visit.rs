@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::fmt::{Display, Write};
+use std::ops::Range;
 
 use super::buffer::Buffer;
 use super::mode::Mode;
@@ -37,6 +38,8 @@ pub struct Walk<P, B, M, A> {
     /// The add-ons for the type that is `sought`, which the walk does not enter.
     pub(super) add_ons: Vec<(String, A)>,
     sought: Option<TypeId>,
+    /// The one name that is wanted. Children that cannot hold it are passed over.
+    goal: Option<String>,
     /// Whether to clone the fields that are no modules, in search of parameters.
     pub(super) clones_settings: bool,
 }
@@ -57,6 +60,7 @@ impl<P, B, M, A> Default for Walk<P, B, M, A> {
             fields: None,
             add_ons: vec![],
             sought: None,
+            goal: None,
             clones_settings: false,
         }
     }
@@ -75,8 +79,22 @@ impl<P, B, M, A> Walk<P, B, M, A> {
             self.path.truncate(parent);
         }
         self.parent = parent;
-        walk(self);
+        if self.goal.as_ref().is_none_or(|goal| goal.starts_with(&self.path)) {
+            walk(self);
+        }
         self.path.truncate(parent);
+    }
+
+    pub(super) fn towards(name: &str) -> Self {
+        Self { goal: Some(name.to_owned()), ..Self::default() }
+    }
+
+    /// The positions to walk in a list of this length.
+    pub(super) fn positions(&self, length: usize) -> Range<usize> {
+        let Some(goal) = &self.goal else { return 0..length };
+        let next = goal[self.path.len()..].trim_start_matches('.').split('.').next();
+        let position = next.and_then(|next| next.parse().ok()).filter(|&at| at < length);
+        position.map_or(0..0, |at| at..at + 1)
     }
 
     /// Notes that the present path is the field `ident` of an `Owner`.

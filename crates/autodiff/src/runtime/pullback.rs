@@ -203,8 +203,22 @@ impl<F: Backward> Pullback for Called<F> {
     }
 }
 
+/// Runs one level of a recursion, on a new stack if this one is nearly full. A level that records
+/// takes many times the stack of one that only evaluates.
+pub fn with_stack<T>(level: impl FnOnce() -> T) -> T {
+    stacker::maybe_grow(512 << 10, 8 << 20, level)
+}
+
 /// A pullback whose type is hidden, for recursion and for layers chosen at run time.
-pub struct Boxed(Box<dyn Erased>);
+pub struct Boxed(Option<Box<dyn Erased>>);
+
+impl Drop for Boxed {
+    fn drop(&mut self) {
+        if let Some(pullback) = self.0.take() {
+            with_stack(|| drop(pullback));
+        }
+    }
+}
 
 trait Erased: Send {
     fn run(self: Box<Self>, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]);
@@ -224,7 +238,7 @@ impl<P: Pullback> Erased for P {
 impl Boxed {
     /// Hides the type of `pullback`.
     pub fn new(pullback: impl Pullback) -> Self {
-        Self(Box::new(pullback))
+        Self(Some(Box::new(pullback)))
     }
 }
 
@@ -237,13 +251,14 @@ impl Pullback for Vec<Boxed> {
 
 impl Clone for Boxed {
     fn clone(&self) -> Self {
-        self.0.duplicate()
+        with_stack(|| self.0.as_ref().expect("it has not run").duplicate())
     }
 }
 
 impl Pullback for Boxed {
-    fn back(self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
-        self.0.run(d_out, sweep, d_inputs);
+    fn back(mut self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
+        let pullback = self.0.take().expect("it has not run");
+        with_stack(|| pullback.run(d_out, sweep, d_inputs));
     }
 
     fn outline(outline: &mut Outline) {

@@ -24,6 +24,8 @@ pub enum Home<'a> {
 #[derive(Clone, Copy, Default)]
 pub struct Form<'a> {
     pub boxed: bool,
+    /// Whether it may call itself, and so needs a stack that grows.
+    pub recurses: bool,
     pub recompute: bool,
     pub fused: Option<&'a Fused>,
 }
@@ -118,6 +120,10 @@ pub fn body(
     }
     if form.recompute {
         body = recomputed(signature, body);
+    }
+    if form.recurses {
+        let runtime = runtime(Span::call_site());
+        body = quote!(#runtime::with_stack(move || #body));
     }
     if form.boxed {
         let (runtime, output, pullback) =

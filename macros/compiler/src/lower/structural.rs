@@ -47,7 +47,6 @@ impl Lowerer {
             ("next", 0) if on_iterator && !on_variable => {
                 self.expr(&mut call.receiver).part(Key::Position(0))
             }
-            ("next", 0) if on_iterator => self.next_item(call),
             ("pop", 0) | ("push" | "extend", 1) if on_variable && !on_self => {
                 self.mutation(expr, &name)?
             }
@@ -137,16 +136,6 @@ impl Lowerer {
         let pairs = self.variable("pairs", true);
         self.step(Step::Zip { sides, to: pairs.into() });
         pairs.into()
-    }
-
-    /// `next` on a variable that is known to hold an iterator.
-    fn next_item(&mut self, call: &mut ExprMethodCall) -> Flow {
-        let Some(place) = self.written_place(&mut call.receiver) else { return Flow::None };
-        let flow =
-            self.pin(Flow::Place(place.clone().part(Key::Position(0))), "next", Shuffle::None);
-        let (from, shuffle) = (Flow::Place(place.clone()), Shuffle::SkippedConstant(1));
-        self.step(Step::Move { from, to: place, shuffle });
-        flow
     }
 
     /// `push`, `extend` or `pop` on a variable. For any type but a `Vec`, all gradients go by name.

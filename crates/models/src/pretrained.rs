@@ -25,7 +25,7 @@ pub struct Pretrained {
 enum Place {
     Folder(PathBuf),
     #[cfg(feature = "hub")]
-    Hub(Repository),
+    Hub(Box<Repository>),
 }
 
 impl Pretrained {
@@ -48,7 +48,7 @@ impl Pretrained {
     /// A model on this hub, whatever the environment says.
     #[cfg(feature = "hub")]
     pub fn on_hub(hub: Hub, name: &str) -> Result<Self, Error> {
-        Ok(Self::at(name, Place::Hub(Repository::new(hub, name)?)))
+        Ok(Self::at(name, Place::Hub(Box::new(Repository::new(hub, name)?))))
     }
 
     fn at(name: &str, place: Place) -> Self {

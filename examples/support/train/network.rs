@@ -17,7 +17,6 @@ pub struct Network {
 }
 
 #[derive(Module, Clone, Debug)]
-#[expect(clippy::large_enum_variant, reason = "a worker has only one")]
 enum Trunk {
     Images { conv1: Conv2d, conv2: Conv2d, pool: MaxPool2d },
     Table { input: Linear },

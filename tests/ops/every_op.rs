@@ -225,6 +225,7 @@ fn products_and_windows(check: Check<'_>) {
     let (window, plain) = (Pooling::new(2).stride(1).padding(1), Attention::new());
     let at = Tensor::arange(3);
     let pattern = SparsePattern::new(&at.minimum(1), &at, [2, 3]);
+    let rule = (1, 0.1, Reduction::Mean);
     cases! { check:
         |a: [2, 3], b: [3, 2]| a.matmul(b);
         |a: [2, 3], b: [3, 2]| a.weighing(b);
@@ -238,7 +239,7 @@ fn products_and_windows(check: Check<'_>) {
         |q: [2, 2], k: [3, 2], v: [3, 2], bias: [3]| q.attention(k, v, None, Some(bias), plain);
         |q: [1, 4, 2, 1], k: [1, 2, 2, 1]| q.attention(k, k, None, None, plain);
         |x: [3, 2], values: [3]| x.sparse_product(&pattern, values);
-        |x: [3, 2], w: [3, 2], b: [3]| x.fused_linear_cross_entropy(w, Some(b), &at, None, (1, 0.1, Reduction::Mean));
+        |x: [3, 2], w: [3, 2], b: [3]| x.fused_linear_cross_entropy(w, Some(b), &at, None, rule);
     }
 }
 

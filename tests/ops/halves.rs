@@ -117,6 +117,11 @@ fn check_rounding(half: DType) {
     assert_eq!(values[..4], [1.0, 1.0 + 4.0 * unit, -1.0 - 2.0 * unit, f32::INFINITY]);
     assert!(values[4].is_nan());
     assert_eq!(x.select(0, 1).item::<f64>(), f64::from(values[1]));
+    let past_a_tie = (1.0 + unit).next_up();
+    let strided = Tensor::from_vec(vec![past_a_tie; 4], [2, 2]).transpose(0, 1);
+    for x in [strided.to_dtype(half), Tensor::full([2, 2], past_a_tie.into(), half)] {
+        assert_eq!(x.to_vec::<f32>(), [1.0 + 2.0 * unit; 4]);
+    }
     // 1 + unit is no half, so a number that was rounded first would leave 1.5 as it is.
     let grown = vector(&[1.5], half) * f64::from(1.0 + unit);
     assert_eq!((grown.dtype(), grown.item()), (half, 1.5 + 2.0 * unit));

@@ -76,7 +76,7 @@ pub mod __private {
     pub use crate::runtime::offload::Kept;
     pub use crate::runtime::outline::{Function, Site};
     pub use crate::runtime::pullback::{
-        Backward, Boxed, Called, Plain, Pullback, RecordsItself, Slot, Step, with_stack,
+        Backward, Boxed, Called, Plain, Pullback, RecordsItself, Slot, Step, Unlisted, with_stack,
     };
     pub use crate::runtime::recompute::Recompute;
     pub use crate::runtime::region::Region;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use gradwright::__private::Unlisted;
 use gradwright::{AddOn, DType, Device, Layer, Module, Param, Tensor, graph};
 use gradwright::{with_device, with_precision};
 
@@ -40,9 +41,23 @@ impl Lora {
     /// Boxed, so that the frame of a layer without an adapter stays small.
     #[graph(boxed)]
     #[track_caller]
-    pub(crate) fn added_to(&self, y: &Tensor, x: &Tensor) -> Tensor {
+    fn update(&self, y: &Tensor, x: &Tensor) -> Tensor {
         let low = self.dropout.forward(x).linear(&self.a, None) * self.scale;
         y + low.linear(&self.b, None)
+    }
+}
+
+// A twin written by hand, or `explain!` would list an adapter under every linear layer.
+impl Lora {
+    #[track_caller]
+    pub(crate) fn added_to(&self, y: &Tensor, x: &Tensor) -> Tensor {
+        self.update(y, x)
+    }
+
+    #[track_caller]
+    pub(crate) fn __graph_added_to(&self, y: &Tensor, x: &Tensor) -> (Tensor, Unlisted) {
+        let (sum, pullback) = self.__graph_update(y, x);
+        (sum, Unlisted(pullback))
     }
 }
 

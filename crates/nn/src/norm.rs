@@ -283,7 +283,7 @@ impl Layer for BatchNorm {
             let (mean, variance) = (self.running_mean.get(), self.running_var.get());
             return x.batch_norm_with(&mean, &variance, weight, bias, self.eps);
         }
-        if let Some(peers) = self.mode.peers() {
+        if let Some(peers) = self.mode.peers::<gradwright::DynLayer>() {
             let (mean, variance, count) = joint_statistics(x, peers);
             if count > 0.0 {
                 self.track(&mean, &(variance.detach() * (count / (count - 1.0))));

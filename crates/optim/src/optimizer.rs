@@ -162,8 +162,12 @@ pub trait Optimizer {
             && work.iter().all(|(_, param, ..)| param.device() == device)
         {
             // No device holds a gradient as rows.
-            let whole = work.drain(..).map(|(name, param, _, grad)| (name, param, grad)).collect();
-            update_at_once(self, whole, guard, grad_norm, unread_norm.as_ref());
+            let most = if self.state().offloads { 1 } else { work.len() };
+            let mut whole = work.drain(..).map(|(name, param, _, grad)| (name, param, grad));
+            while whole.len() > 0 {
+                let some = whole.by_ref().take(most).collect();
+                update_at_once(self, some, guard, grad_norm, unread_norm.as_ref());
+            }
         }
         together(|| {
             for (name, param, rows, grad) in work {
@@ -277,7 +281,7 @@ fn update_at_once<O: Optimizer + ?Sized>(
         }
     });
     optimizer.update_all(updates.collect());
-    optimizer.state_mut().memories.extend(memories);
+    memories.into_iter().for_each(|(name, memory)| optimizer.state_mut().put_memory(name, memory));
 }
 
 /// One parameter's share of a step.

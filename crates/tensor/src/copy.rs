@@ -43,7 +43,7 @@ pub(crate) fn stale_for(
 #[track_caller]
 pub(crate) fn filled(shape: &[usize], value: f64, dtype: DType) -> Tensor {
     let (mut out, value) = (Tensor::stale(dtype, shape), dtype.rounded(value));
-    with_stored!(dtype, T => out.data_mut::<T>().fill(T::from_f64(value)));
+    with_stored!(dtype, T => out.data_mut::<T>().fill(Raw::from_f64(value)));
     out
 }
 

@@ -134,6 +134,7 @@ pub(crate) mod sealed {
 pub trait Raw: bytemuck::Pod + PartialOrd + Send + Sync + fmt::Debug {
     const DTYPE: DType;
     fn to_f64(self) -> f64;
+    /// On a named half type, call it as `Raw::from_f64`. The inherent method drops low bits before it rounds.
     fn from_f64(value: f64) -> Self;
 }
 

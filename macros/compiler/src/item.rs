@@ -214,6 +214,8 @@ impl Expander {
         let fused = block.filter(|_| options.fuse && gives_tensors);
         let fused = fused.and_then(|block| self.note(Fused::new(signature, block)));
         let recompute = options.recompute && block.is_some();
+        // The closure that runs on a new stack would hide the caller's line.
+        let recurses = recurses && !attributes.iter().any(|a| a.path().is_ident("track_caller"));
         let form = Form { boxed, recurses, recompute, fused: fused.as_ref() };
         let body = match lowered {
             None => quote!(;),

@@ -42,8 +42,7 @@ fn hooks_fire_in_the_advertised_order() {
 #[test]
 fn explain_gives_that_order_with_lines_and_no_data() {
     let outline = explain!(|net: &Diamond, x: &Tensor| net.forward(x)).to_string();
-    let is_layer = |line: &&str| line.contains("self.l") && line.contains(".forward");
-    let steps: Vec<&str> = outline.lines().filter(is_layer).collect();
+    let steps: Vec<&str> = outline.lines().filter(|line| line.contains("self.l")).collect();
     assert_eq!(steps.len(), 5, "{outline}");
     for (step, layer) in steps.into_iter().zip([5, 4, 3, 2, 1]) {
         let call = format!("self.l{layer}.forward");

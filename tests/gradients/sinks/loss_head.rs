@@ -87,7 +87,7 @@ fn several_chunks_give_the_same() {
 #[test]
 fn labels_that_are_all_ignored_give_no_gradient_to_speak_of() {
     let (model, ids) = (Tied::new(7, DType::F32), Tensor::randint(7, [2, 3]));
-    let (target, mut grads) = (&ids * 0 - 100, Grads::new(&model));
+    let (target, mut grads) = (ids.zeros_like() - 100, Grads::new(&model));
     let outcome =
         forward!(model.loss(&CrossEntropy::new(), &ids, &target, true)).backward(&mut grads);
     assert!(outcome.loss().is_nan());

@@ -1,9 +1,10 @@
 //! Whether a layer trains or evaluates.
 
+use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 
-use crate::{DynLayer, recording};
+use crate::recording;
 
 /// A field for layers that act differently in training, such as dropout.
 ///
@@ -16,7 +17,7 @@ pub struct Mode {
     pub is_pinned: bool,
     #[doc(hidden)]
     pub is_frozen: bool,
-    peers: Option<Arc<AssertUnwindSafe<DynLayer>>>,
+    peers: Option<Arc<AssertUnwindSafe<Box<dyn Any + Send + Sync>>>>,
 }
 
 impl Mode {
@@ -27,12 +28,14 @@ impl Mode {
 
     /// For a layer whose statistics span the ranks: a layer that joins all their rows.
     #[doc(hidden)]
-    pub fn peers(&self) -> Option<&DynLayer> {
-        self.peers.as_ref().map(|peers| &peers.0)
+    pub fn peers<L: Any>(&self) -> Option<&L> {
+        self.peers
+            .as_ref()
+            .map(|peers| peers.0.downcast_ref().expect("it is the type that was set"))
     }
 
     #[doc(hidden)]
-    pub fn set_peers(&mut self, all_gather: DynLayer) {
-        self.peers = Some(Arc::new(AssertUnwindSafe(all_gather)));
+    pub fn set_peers(&mut self, all_gather: impl Any + Send + Sync) {
+        self.peers = Some(Arc::new(AssertUnwindSafe(Box::new(all_gather))));
     }
 }

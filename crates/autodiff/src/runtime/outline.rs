@@ -50,6 +50,10 @@ impl Outline {
         self.lines.pop_if(|(depth, ..)| *depth == self.depth);
     }
 
+    pub(crate) fn forget_call(&mut self) {
+        self.lines.pop();
+    }
+
     pub(crate) fn remark(&mut self, text: &'static str) {
         self.lines.push((self.depth, text, None));
     }

@@ -265,3 +265,17 @@ impl Pullback for Boxed {
         outline.remark("(chosen at run time)");
     }
 }
+
+/// A step that `explain!` leaves out, because it is off in most layers that have it.
+#[derive(Clone)]
+pub struct Unlisted(pub Boxed);
+
+impl Pullback for Unlisted {
+    fn back(self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
+        self.0.back(d_out, sweep, d_inputs);
+    }
+
+    fn outline(outline: &mut Outline) {
+        outline.forget_call();
+    }
+}

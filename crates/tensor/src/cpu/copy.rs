@@ -24,7 +24,7 @@ pub(crate) fn copy_into(target: &mut Tensor, source: &Tensor) {
     }
     if target.dtype() != source.dtype() {
         return with_stored!(source.dtype(), A => with_stored!(target.dtype(), T => {
-            update(target, source, |_: T, a: A| T::from_f64(a.to_f64()))
+            update(target, source, |_: T, a: A| Raw::from_f64(a.to_f64()))
         }));
     }
     let to = &target.layout;

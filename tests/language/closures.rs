@@ -260,3 +260,26 @@ fn a_part_of_a_pass_can_have_a_precision_of_its_own() {
     // The weight's gradient is the input, which bf16 rounds to 1.
     assert_eq!(grads.of(&layer.weight).unwrap().to_vec::<f32>(), [1.0; 6]);
 }
+
+#[graph]
+fn all_pairs(items: &[Tensor]) -> Tensor {
+    items.iter().enumerate().flat_map(|(i, a)| items.iter().skip(i + 1).map(move |b| a * b)).sum()
+}
+
+#[graph]
+fn total<'a, I: Iterator<Item = &'a Tensor>>(items: I) -> Tensor {
+    items.map(|item| item.tanh()).sum()
+}
+
+#[test]
+fn a_closure_may_give_a_closure_and_a_generic_argument_may_borrow() {
+    check!(|a, b, _| all_pairs(&[a.sin(), b.cos(), a * b]));
+    check!(|a, b, _| total([a.sin(), a * b].iter()));
+    check!(|a, b, _| {
+        let scaled = |by: &Tensor| {
+            let by = by.tanh();
+            move |x: &Tensor| x * &by
+        };
+        scaled(a)(b)
+    });
+}

@@ -3,6 +3,8 @@
 use gradwright::prelude::*;
 use gradwright::{CustomOp, gradcheck};
 
+use crate::check;
+
 #[derive(Module, Clone)]
 struct Critic {
     hidden: Linear,
@@ -254,4 +256,34 @@ fn the_mixed_derivative_of_a_power_holds_at_exponent_zero() {
     let (a, b) = (Tensor::scalar(2.0), Tensor::scalar(0.0));
     assert_eq!(grad!(|b| grad!(|a| a.pow(b), &a), &b).item::<f64>(), 0.5);
     assert_eq!(grad!(|a| grad!(|b| a.pow(b), &b), &a).item::<f64>(), 0.5);
+}
+
+#[graph]
+fn descended<F: Fn(&Tensor) -> Tensor>(energy: &F, x: &Tensor) -> Tensor {
+    x - grad!(|x| energy(x), x) * 0.1
+}
+
+#[graph]
+fn through_closures(a: &Tensor, b: &Tensor) -> Tensor {
+    let energy = |q: &Tensor| (q * b).sin().sum(..);
+    let curved = grad!(|q| grad!(|q| energy(q), q).sum(..), a);
+    let slopes = [a, b].map(|at| grad!(|q| energy(q), at));
+    descended(&energy, a) + curved + &slopes[0] * &slopes[1]
+}
+
+#[graph]
+fn slope_of_sine(by: &Tensor) -> impl Fn(&Tensor) -> Tensor {
+    let slope = grad!(|by| by.sin().sum(..), by);
+    move |x| x * &slope
+}
+
+#[test]
+fn a_derivative_sees_into_the_closures_around_it_in_a_pass_and_at_inference() {
+    check!(|a, b, _| through_closures(a, b));
+    check!(|a, b, _| slope_of_sine(b)(a));
+    let (a, b) = (0.5f64, 2.0f64);
+    let slope = |q: f64| b * (q * b).cos();
+    let expected = a - slope(a) * 0.1 - b * b * (a * b).sin() + slope(a) * slope(b);
+    let [a, b] = [a, b].map(|value| Tensor::from_vec(vec![value], [1]));
+    assert!((through_closures(&a, &b).item::<f64>() - expected).abs() < 1e-12);
 }

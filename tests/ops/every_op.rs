@@ -65,9 +65,12 @@ fn passed_through(pass: &Pass) -> Names {
 /// A pass over the parameters of a case, or over others of their shapes.
 type PassOver<'a> = &'a dyn Fn(&[Param]) -> Pass;
 
-/// Gets the text of each case, its normal `f64` parameters, and two passes. One gives its outputs.
-/// The other takes their `joined` gradient as a last parameter, and gives the `vjp!` by each input.
-type Check<'a> = &'a mut dyn FnMut(&str, &[Param], PassOver<'_>, PassOver<'_>);
+/// The same with a loss for each position along one axis of the `joined` output, each of which is a sample.
+type BySample<'a> = &'a dyn Fn(&[Param], usize) -> Pass;
+
+/// Gets the text of each case, its normal `f64` parameters, and three passes. The first gives its outputs.
+/// The second takes their `joined` gradient as a last parameter, and gives the `vjp!` by each input.
+type Check<'a> = &'a mut dyn FnMut(&str, &[Param], PassOver<'_>, PassOver<'_>, BySample<'_>);
 
 /// All outputs as the one tensor that `vjp!` needs.
 #[graph]
@@ -84,6 +87,13 @@ fn alone(output: &Tensor) -> Tensor {
     output.clone()
 }
 
+#[graph]
+fn met_by_samples(output: &Tensor, axis: usize) -> Tensor {
+    let rows = output.transpose(0, axis);
+    let weights = Tensor::arange(rows.numel()).to_dtype(rows.dtype()).cos().reshape(rows.shape());
+    (rows * weights.as_samples()).unsqueeze(1).flatten(1).sum(1)
+}
+
 /// Checks each expression, on parameters of the shapes before it. Those with several outputs need
 /// `joined`.
 macro_rules! cases {
@@ -98,6 +108,13 @@ macro_rules! cases {
                 let [$($input),+, seed] = inputs else { unreachable!() };
                 $(let $input: &Tensor = $input;)+
                 forward!([$(vjp!(|$input| { let output = $body; $join(&output) }, $input, seed)),+])
+            }, &|inputs, axis| {
+                let [$($input),+] = inputs else { unreachable!() };
+                forward!({
+                    $(let $input = &($input * 1.0);)+
+                    let output = $body;
+                    met_by_samples(&$join(&output), axis)
+                })
             });
         })*
     };
@@ -297,12 +314,39 @@ fn check_second_order(case: &str, inputs: &[Param], pass: PassOver<'_>, slopes: 
         .unwrap_or_else(|error| panic!("{case}, second order: {error}"));
 }
 
+/// The inputs are not marked, so the samples' gradients reach the op as rows of one tensor.
+fn check_by_sample(case: &str, inputs: &[Param], rank: usize, pass: BySample<'_>) {
+    let model = inputs.to_vec();
+    for axis in 0..rank {
+        let (pass, mut each) = (pass(&model, axis), PerSample::new(&model));
+        pass.clone().backward(&mut each);
+        let count = pass.losses()[0].numel();
+        for sample in 0..count {
+            let (only, mut grads) = (Tensor::arange(count).eq(sample), Grads::new(&model));
+            pass.clone().cotangents([only.to_dtype(DType::F64)]).backward(&mut grads);
+            for (name, param) in model.named_params() {
+                let found = each.get(&name).unwrap().select(0, sample);
+                let error = (found - grads.of(param).unwrap()).abs().amax(..).item::<f64>();
+                assert!(
+                    error < 1e-10,
+                    "{case}: sample {sample} along axis {axis} is off by {error}"
+                );
+            }
+        }
+    }
+}
+
 fn check_every_op() {
     let (mut checked, listed) = (Names::new(), listed(false));
-    for_each_case(DType::F64, &mut |case, inputs, pass, slopes| {
+    for_each_case(DType::F64, &mut |case, inputs, pass, slopes, by_sample| {
         gradcheck(&inputs.to_vec(), |inputs| pass(inputs))
             .unwrap_or_else(|error| panic!("{case}: {error}"));
         check_second_order(case, inputs, pass, slopes);
+        let rank = match pass(inputs).losses() {
+            [output] => output.rank(),
+            _ => 1,
+        };
+        check_by_sample(case, inputs, rank, by_sample);
         checked.extend(passed_through(&pass(inputs)));
     });
     let unchecked = &listed - &checked;

@@ -55,7 +55,7 @@ fn assert_within(share: f64, got: &Tensor, expected: &Tensor) {
 /// Runs each case on every mix of dtypes that `is_tried` under a precision.
 fn check_every_op(is_tried: fn(&[DType], DType) -> bool) {
     let mut failures = Vec::new();
-    for_each_case(F32, &mut |case, inputs, pass, _| {
+    for_each_case(F32, &mut |case, inputs, pass, _, _| {
         let typed = |dtypes: &[DType]| {
             inputs.iter().zip(dtypes).map(|(x, &to)| Param::new(coarse(x).to_dtype(to))).collect()
         };

@@ -53,7 +53,7 @@ pub trait CustomOp<const N: usize>: Clone + Send + 'static {
         let output = run(self, inputs);
         let (op, xs, y) = (self.clone(), inputs.map(Tensor::detach), output.clone());
         let samples =
-            if Self::KEEPS_SAMPLES_APART { SampleRule::LEADING } else { SampleRule::MIXED };
+            if Self::KEEPS_SAMPLES_APART { SampleRule::Leading } else { SampleRule::MIXED };
         let name = std::any::type_name::<Self>();
         record_list(name, &Argument::items(1, inputs), output, samples, move |to| {
             to.give_all(|grad| op.backward(grad, xs.each_ref(), &y).map(Some));

@@ -80,6 +80,7 @@ pub mod __private {
     };
     pub use crate::runtime::recompute::Recompute;
     pub use crate::runtime::region::Region;
+    pub use crate::runtime::steady::Steady;
     pub use crate::runtime::sweep::Sweep;
     pub use crate::runtime::verdict::{No, Yes, never};
     pub use crate::support::dispatch::{Receiver, expect_own_twin, expect_unhidden};

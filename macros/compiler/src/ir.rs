@@ -261,6 +261,8 @@ pub struct Program {
     pub inputs: Vec<Option<Var>>,
     /// The variable of `self`.
     pub receiver: Option<Var>,
+    /// Whether it calls a method on `self` as a whole, which may be recomputed.
+    pub calls_self: bool,
     /// The fields of `self` that the source mentions, each with its first line.
     pub fields: Vec<(String, usize)>,
     pub steps: Vec<Step>,

@@ -226,6 +226,7 @@ impl Expander {
             Some(Some(lowered)) => {
                 let body = twin::body(signature, &lowered, home, form);
                 if let Some(block) = &mut own_block {
+                    lowered.replacements.apply(block);
                     fused.iter().for_each(|fused| fused.start(block));
                     self.add_entry(block, signature, home, &lowered);
                 }
@@ -285,7 +286,10 @@ impl Expander {
                 self.programs.push((signature.ident.to_string(), lowered.program.clone()));
                 match entry::is_opaque(signature) {
                     true => entry::by_only_body(block, signature, home, lowered),
-                    false => entry::by_copy(block, signature, home, &lowered),
+                    false => {
+                        lowered.replacements.apply(block);
+                        entry::by_copy(block, signature, home, &lowered);
+                    }
                 }
             }
         }

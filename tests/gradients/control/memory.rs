@@ -159,3 +159,71 @@ fn assert_same(found: &Grads, expected: &Grads) {
         assert!(found.to_vec::<f32>() == expected.to_vec::<f32>(), "{name}");
     }
 }
+
+#[derive(Module, Clone)]
+struct Stack {
+    token: Param,
+    positions: Embedding,
+    layers: Vec<Linear>,
+}
+
+impl Stack {
+    fn new(depth: usize) -> Self {
+        let token = Param::new(Tensor::randn([1, 1, 8]));
+        Self { token, positions: Embedding::new(5, 8), layers: vec![Linear::new(8, 8); depth] }
+    }
+}
+
+#[graph]
+impl Stack {
+    #[graph(recompute)]
+    fn layer(&self, at: usize, x: &Tensor) -> Tensor {
+        self.layers[at].forward(x).tanh()
+    }
+
+    fn by_number(&self, x: &Tensor) -> Tensor {
+        (0..self.layers.len()).fold(x.clone(), |h, at| self.layer(at, &h)).sum(..)
+    }
+
+    /// A class token and a table of positions, each repeated for every sample before it meets them.
+    fn losses(&self, x: &Tensor) -> Tensor {
+        let batch = x.size(0);
+        let token = self.layers[0].forward(&self.token.repeat([batch, 1, 1])).tanh();
+        let places = self.positions.forward(&Tensor::arange(5).expand([batch, 5]));
+        let halves = places.chunk(2, 2);
+        let joined = cat(&[&token, x], 1) + cat(&[&halves[1], &halves[0]], 2);
+        joined.pow(2).sum([1, 2])
+    }
+}
+
+#[test]
+fn recomputed_calls_on_the_whole_model_take_memory_in_proportion_to_its_depth() {
+    let of_depth = |depth: usize| {
+        let (net, x) = (Stack::new(depth), Tensor::randn([2, 8]));
+        peak(|| drop(forward!(net.by_number(&x)).backward(&mut Grads::new(&net))))
+    };
+    let (short, long) = (of_depth(50), of_depth(400));
+    assert!(long < 10.0 * short, "{short} KiB, and {long} for 8 times the layers");
+}
+
+#[test]
+fn a_value_that_is_spread_over_the_samples_takes_memory_in_proportion_to_them() {
+    let net = Stack::new(1);
+    let of_batch = |batch: usize| {
+        let x = Tensor::randn([batch, 4, 8]).as_samples();
+        peak(|| drop(forward!(net.losses(&x)).backward(&mut Grads::new(&net).clipped(1.0))))
+    };
+    let (small, large) = (of_batch(32), of_batch(256));
+    assert!(large < 10.0 * small, "{small} KiB, and {large} for 8 times the samples");
+
+    let (x, mut each) = (Tensor::randn([3, 4, 8]), PerSample::new(&net));
+    forward!(net.losses(&x.as_samples())).backward(&mut each);
+    for sample in 0..3 {
+        let (alone, mut grads) = (x.narrow(0, sample, 1), Grads::new(&net));
+        forward!(net.losses(&alone).sum(..)).backward(&mut grads);
+        for (name, param) in net.named_params() {
+            let error = each.get(&name).unwrap().select(0, sample) - grads.of(param).unwrap();
+            assert!(error.abs().amax(..).item::<f32>() < 1e-4, "{name} of sample {sample}");
+        }
+    }
+}

@@ -62,13 +62,17 @@ pub fn derivative<P: Point, S: Seed<P>>(point: &P, seed: S, twin: Twin<'_, P>) -
     S::result(point, results)
 }
 
-/// The same in graph code.
+/// The same in graph code, which may run outside a pass if it has only one body.
 #[track_caller]
 pub fn recorded_derivative<P: Point, S: Seed<P>>(
     point: &P,
     seed: S,
     twin: Twin<'_, P>,
 ) -> (S::Result, Differentiated) {
+    if !recording::is_active() {
+        let unused = Differentiated { name: S::NAME, at: Location::caller(), calls: Vec::new() };
+        return (derivative(point, seed, twin), unused);
+    }
     let variables = Variables { values: point.__tensors(), frozen: point.__frozen() };
     let (results, pullback) =
         differentiate(S::NAME, variables, seed.start(), &mut |x| twin(&point.__with(x)));

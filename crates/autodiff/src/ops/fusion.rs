@@ -127,7 +127,7 @@ impl FusedCall {
         let mut arrived = SmallVec::<[Lanes; 2]>::new();
         for (at, (op, _)) in self.ops.iter().enumerate() {
             let own = if self.is_one { d_out.take() } else { d_out.take_part(at) };
-            arrived.push(op.arrived(own, sweep));
+            arrived.push(op.arrived_spread(own, sweep, &|_, _| true));
         }
         let mut lanes: SmallVec<[usize; 4]> =
             arrived.iter().flatten().map(|(lane, _)| *lane).collect();

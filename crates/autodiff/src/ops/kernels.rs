@@ -115,7 +115,7 @@ impl Twins<'_> {
 
     pub(crate) fn convolved(self, of: &Geometry, weight: &Tensor) -> (Tensor, Op) {
         let (y, of, x, w) = (self.0.convolved(of, weight), *of, self.0.clone(), weight.clone());
-        record("conv", inputs![self, weight], y, SampleRule::LEADING, move |to, [input, weight]| {
+        record("conv", inputs![self, weight], y, SampleRule::Leading, move |to, [input, weight]| {
             to.give(input, rule!(|grad| grad.to_conv_input(&of, &w)));
             to.give(weight, rule!(|grad| grad.to_conv_weight(&of, &x)));
         })
@@ -127,7 +127,7 @@ impl Twins<'_> {
             "to_conv_input",
             inputs![self, weight],
             y,
-            SampleRule::LEADING,
+            SampleRule::Leading,
             move |to, [output, weight]| {
                 to.give(output, rule!(|grad| grad.convolved(&of, &w)));
                 to.give(weight, rule!(|grad| g.to_conv_weight(&of, grad)));

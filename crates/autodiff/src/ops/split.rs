@@ -8,6 +8,7 @@ use super::*;
 use crate::runtime::cotangent::Cotangent;
 use crate::runtime::op::record_same;
 use crate::runtime::pullback::Pullback;
+use crate::runtime::spread::Spread;
 use crate::runtime::sweep::Sweep;
 
 /// The pullback of `split`. It joins the pieces' gradients once, where the rule of `narrow` would
@@ -37,7 +38,9 @@ impl Pullback for Split {
         // Under `grad!`, each piece runs its own rule, which is graph code.
         let joins = sweep.derivative.is_none();
         for (position, (piece, _)) in self.pieces.into_iter().enumerate().rev() {
-            let arrived = joins.then(|| piece.arrived(d_out.take_part(position), sweep));
+            let keeps = |at: Spread, _: &Tensor| at.axis < self.axis;
+            let arrived =
+                joins.then(|| piece.arrived_spread(d_out.take_part(position), sweep, &keeps));
             for (lane, grad) in arrived.into_iter().flatten() {
                 let grad = if self.unbound { grad.unsqueeze(self.axis) } else { grad };
                 let zeros = || sizes.iter().map(|&n| zeros_along(&grad, self.axis, n)).collect();

@@ -92,6 +92,7 @@ impl ExposureSoFar {
         for (input, x) in arguments.iter().enumerate().filter_map(|(i, x)| Some((i, x.tensor?))) {
             let spans_samples = |own: usize| {
                 let moved = match rule {
+                    SampleRule::Leading => (own == 0).then_some(0),
                     SampleRule::Axis(rule) => rule(input, own),
                     _ => (own + output.rank()).checked_sub(x.rank()),
                 };

@@ -10,13 +10,13 @@ pub(crate) enum SampleRule<'a> {
     Elementwise,
     /// The elements keep their row-major order under a new shape.
     Reshape,
+    /// Axis 0 of each marked input stays apart. Nothing is known of an input that is not marked.
+    Leading,
     /// Maps `(input, axis)` to the output's axis, or to `None` if the op mixes positions along it.
     Axis(&'a dyn Fn(usize, usize) -> Option<usize>),
 }
 
 impl SampleRule<'_> {
-    /// For ops that treat the entries of axis 0 alone, and may mix along any other.
-    pub const LEADING: Self = Self::Axis(&|_, axis| (axis == 0).then_some(0));
     /// For ops that mix along every axis.
     pub const MIXED: Self = Self::Axis(&|_, _| None);
 
@@ -47,6 +47,7 @@ impl SampleRule<'_> {
         let (from, to) = (x.shape(), output.shape());
         let moved = match self {
             Self::Elementwise => Some(axis + to.len() - from.len()),
+            Self::Leading => (axis == 0).then_some(0),
             Self::Axis(rule) => rule(input, axis),
             Self::Reshape => {
                 let before = |shape: &[usize], axis| shape[..axis].iter().product::<usize>();

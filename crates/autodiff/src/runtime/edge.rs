@@ -2,6 +2,7 @@
 
 use gradwright_tensor::internal::{Dims, Value};
 
+use super::spread::Carried;
 use crate::recording::argument::Place;
 
 /// Where an op's input came from.
@@ -44,6 +45,8 @@ pub(crate) struct Edge {
     pub source: Source,
     pub shape: Dims,
     pub holds_samples: bool,
+    /// Of an input that is no parameter, and holds no samples.
+    pub carried: Carried,
     /// Whether no generated code leads from this op to the one that made the input.
     pub is_by_name: bool,
     pub place: Place,

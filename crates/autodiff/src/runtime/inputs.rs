@@ -9,9 +9,9 @@ use super::cotangent::{Cotangent, Lanes};
 use super::edge::{Edge, OpInfo, Source};
 use super::factored::{Factored, Form};
 use super::rule::Rule;
+use super::spread::Spread;
 use super::sweep::Sweep;
 use crate::recording::argument::Place;
-use crate::recording::samples::weigh_samples;
 
 /// One input of an op, which its rule knows by name.
 #[derive(Clone, Copy)]
@@ -128,7 +128,10 @@ impl<'a> Inputs<'a, '_> {
     }
 
     /// Gives one lane's gradient, which is laid out like the output, where the op itself has none.
-    pub fn give_found(&mut self, input: Input, lane: usize, grad: Tensor) {
+    pub fn give_found(&mut self, input: Input, mut lane: usize, grad: Tensor) {
+        if let Some(at) = Spread::of_lane(lane) {
+            (self.samples, lane) = (at.samples(), 0);
+        }
         if grad.shape() != self.shape(input) || self.sample_lanes(input.0).is_some() {
             self.lanes = vec![(lane, grad)];
             self.give_opaque(input, &|grad| (grad.clone(), Form::Broadcast));
@@ -172,10 +175,15 @@ impl<'a> Inputs<'a, '_> {
                 continue;
             }
             let all = factor(&self.lanes[at].1);
-            let Some((axis, count)) = self.sample_lanes(input) else {
+            let Some(spread @ Spread { axis, count }) = self.sample_lanes(input) else {
                 self.deliver(input, lane, all);
                 continue;
             };
+            let output = self.lanes[at].1.shape();
+            if let Some(own) = self.edges[input].carried.back(spread, shape, output) {
+                self.deliver(input, own.lane(), all);
+                continue;
+            }
             let splits = all.splits_along(axis);
             if let (true, Source::Param { id, .. }) = (splits, self.edges[input].source) {
                 self.sweep.add_samples(id, all, axis);
@@ -185,8 +193,7 @@ impl<'a> Inputs<'a, '_> {
                 let share = if splits {
                     all.sample(axis, count, sample)
                 } else {
-                    let only: Vec<f64> = (0..count).map(|i| f64::from(i == sample)).collect();
-                    factor(&weigh_samples(&self.lanes[at].1, axis, &only))
+                    factor(&spread.only(sample, &self.lanes[at].1))
                 };
                 self.deliver(input, sample, share);
             }
@@ -206,14 +213,14 @@ impl<'a> Inputs<'a, '_> {
         }
     }
 
-    /// The sample axis and count, where a gradient leaves the batch for a shared input. From there
-    /// on each sample has a lane of its own.
-    fn sample_lanes(&self, input: usize) -> Option<(usize, usize)> {
+    /// Where the output holds the samples, if a gradient leaves the batch for a shared input. From
+    /// there on each sample has a lane of its own, unless the input is [`Spread`] over them.
+    fn sample_lanes(&self, input: usize) -> Option<Spread> {
         match self.samples {
             Samples::Along { axis, count }
                 if self.is_per_sample() && !self.edges[input].holds_samples =>
             {
-                Some((axis, count))
+                Some(Spread { axis, count })
             }
             _ => None,
         }

@@ -15,6 +15,8 @@ pub(crate) mod pullback;
 pub(crate) mod recompute;
 pub(crate) mod region;
 pub(crate) mod rule;
+pub(crate) mod spread;
+pub(crate) mod steady;
 pub(crate) mod sweep;
 pub(crate) mod trace;
 pub(crate) mod verdict;

@@ -14,6 +14,7 @@ use super::inputs::{Input, Inputs};
 use super::pullback::{Boxed, Pullback};
 use super::region::take_unclaimed;
 use super::rule::SAME;
+use super::spread::{Carried, Spread};
 use super::sweep::Sweep;
 use crate::recording::argument::{Argument, Place};
 use crate::recording::exposure::data_of;
@@ -52,6 +53,8 @@ struct Head {
     samples: Samples,
     /// Whether the output is bf16. No other op gets a gradient that is a half.
     is_narrow: bool,
+    /// Whether no position of the output reads another.
+    is_elementwise: bool,
     /// The calls that recorded themselves just before it.
     earlier: Vec<Boxed>,
 }
@@ -140,6 +143,7 @@ impl Head {
             edges: SmallVec::new(),
             samples: Samples::Shared,
             is_narrow: false,
+            is_elementwise: false,
             earlier: Vec::new(),
         }
     }
@@ -180,8 +184,14 @@ impl Head {
             };
             data = data.max(data_of(x));
             let holds_samples = tag(x).samples != Samples::Shared;
+            let is_param = matches!(tag(x).origin, Origin::Param(_));
+            let carried = match holds_samples || is_param || passes.is_none() {
+                true => Carried::None,
+                false => Carried::by(sample_rule, input, x.rank()),
+            };
             edges.push(Edge {
                 source,
+                carried,
                 shape: Dims::from_slice(x.shape()),
                 holds_samples,
                 is_by_name: false,
@@ -234,6 +244,7 @@ impl Head {
             non_finite_input: progress.watching && inputs().any(non_finite),
         };
         (self.samples, self.is_narrow) = (samples, output.dtype() == DType::BF16);
+        self.is_elementwise = matches!(sample_rule, SampleRule::Elementwise);
         needs_gradient && progress.saving
     }
 }
@@ -299,6 +310,17 @@ impl Op {
     /// Takes the gradient that has come for this op, through generated code or by name.
     #[inline]
     pub(crate) fn arrived(&self, d_out: Cotangent, sweep: &mut Sweep<'_>) -> Lanes {
+        self.arrived_spread(d_out, sweep, &|_, _| false)
+    }
+
+    /// The same, but a [`Spread`] lane stays whole if the caller `keeps` it.
+    #[inline]
+    pub(crate) fn arrived_spread(
+        &self,
+        d_out: Cotangent,
+        sweep: &mut Sweep<'_>,
+        keeps: &dyn Fn(Spread, &Tensor) -> bool,
+    ) -> Lanes {
         let info = self.info();
         let mut lanes = d_out.claim(info.passes_gradient.then_some(info.value));
         if let Some(mail) = sweep.mail(info.value) {
@@ -309,7 +331,26 @@ impl Op {
         if !self.0.head.is_narrow {
             lanes.iter_mut().for_each(|(_, grad)| widen(grad));
         }
-        lanes
+        if sweep.is_per_sample() { self.settled(lanes, keeps) } else { lanes }
+    }
+
+    /// Gives each sample a lane of its own, in place of the spread lanes that are not kept.
+    fn settled(&self, lanes: Lanes, keeps: &dyn Fn(Spread, &Tensor) -> bool) -> Lanes {
+        let (value, is_shared) = (self.info().value, self.0.head.samples == Samples::Shared);
+        let mut sum = Cotangent::default();
+        for (lane, grad) in lanes {
+            let lost = Spread::of_lane(lane).filter(|&at| !(is_shared && keeps(at, &grad)));
+            let own = lost.map(|at| at.apart(&grad));
+            sum += Cotangent::of(value, own.unwrap_or_else(|| vec![(lane, grad)]));
+        }
+        sum.claim(Some(value))
+    }
+
+    /// Whether its rule may treat these rows of the output as samples.
+    fn keeps_apart(&self, at: Spread, grad: &Tensor) -> bool {
+        let Head { edges, is_elementwise, .. } = &self.0.head;
+        let carries = |edge: &Edge| edge.carried.back(at, &edge.shape, grad.shape()).is_some();
+        *is_elementwise || edges.iter().any(carries)
     }
 }
 
@@ -321,8 +362,14 @@ impl Clone for Op {
 
 impl Pullback for Op {
     fn back(mut self, d_out: Cotangent, sweep: &mut Sweep<'_>, d_inputs: &mut [Cotangent]) {
-        let (lanes, Head { info, edges, .. }) = (self.arrived(d_out, sweep), &self.0.head);
+        let mut lanes = self.arrived_spread(d_out, sweep, &|at, grad| self.keeps_apart(at, grad));
+        let Head { info, edges, .. } = &self.0.head;
         sweep.visit_op(info, edges);
+        while let Some(at) = lanes.last().and_then(|(lane, _)| Spread::of_lane(*lane)) {
+            let whole = lanes.pop().map(|(_, grad)| (0, grad)).into_iter().collect();
+            let to = self.inputs(whole, sweep, d_inputs);
+            self.0.give.give(&mut Inputs { samples: at.samples(), ..to });
+        }
         if !lanes.is_empty() {
             self.0.give.give(&mut self.inputs(lanes, sweep, d_inputs));
         }

@@ -18,7 +18,7 @@ pub fn recording(
     annotation: &TokenStream,
     owner: &TokenStream,
 ) -> TokenStream {
-    let Lowered { program, body, witnesses, refusals } = lowered;
+    let Lowered { program, body, witnesses, refusals, .. } = lowered;
     let runtime = runtime(Span::call_site());
     let (frame, output) = (hidden("frame"), hidden("output"));
     let definition = definition(program, name);

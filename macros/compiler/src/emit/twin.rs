@@ -7,7 +7,7 @@ use syn::{FnArg, GenericParam, Generics, ReturnType, Signature, Type};
 use super::frame::recording;
 use crate::fuse::Fused;
 use crate::ir::Site;
-use crate::lower::Lowered;
+use crate::lower::{Lowered, names};
 use crate::{hidden, runtime, text};
 
 /// Where a function stands, which decides how its twin is named and found.
@@ -30,9 +30,15 @@ pub struct Form<'a> {
     pub fused: Option<&'a Fused>,
 }
 
-/// Whether `use<…>` could not list the type parameters that the pullback would capture.
+/// Whether `use<…>` could not list the type parameters that the pullback would capture, or one of
+/// them is likely to borrow, as a closure or an iterator does.
 pub fn must_box(signature: &Signature, home: Home<'_>) -> bool {
-    matches!(home, Home::UnseenImpl) || text::mentions(&signature.inputs, &|word| word == "impl")
+    let borrows =
+        |word: &str| names::is_among("AsRef Borrow Fn FnMut FnOnce IntoIterator Iterator", word);
+    matches!(home, Home::UnseenImpl)
+        || text::mentions(&signature.inputs, &|word| word == "impl")
+        || text::mentions(&signature.generics, &borrows)
+        || text::mentions(&signature.generics.where_clause, &borrows)
 }
 
 pub fn name(original: &Signature, home: Home<'_>) -> Ident {
@@ -118,6 +124,13 @@ pub fn body(
     if let Some(fused) = form.fused {
         body = fused.recording(&signature.ident, &body);
     }
+    if let Some(receiver) = signature.receiver().filter(|_| lowered.program.calls_self)
+        && matches!(receiver.kind, syn::ReceiverKind::Reference(_, _, None))
+    {
+        let (runtime, steady, this) =
+            (runtime(Span::call_site()), hidden("steady"), receiver.self_token);
+        body = quote!({ let #steady = #runtime::Steady::new::<Self>(#this); #body });
+    }
     if form.recompute {
         body = recomputed(signature, body);
     }
@@ -149,8 +162,11 @@ fn recomputed(signature: &Signature, recording: TokenStream) -> TokenStream {
                 let receiver = receiver.self_token;
                 parameters.push(quote!(#this: &Self));
                 given.push(quote!(#receiver));
-                // Copied again for each replay, which may update buffers.
-                (quote_spanned!(span=> <Self as Clone>::clone(#receiver)), quote!(&#copy.clone()))
+                let runtime = runtime(span);
+                (
+                    quote_spanned!(span=> #runtime::Steady::clone_of::<Self>(#receiver)),
+                    quote!(&*#copy),
+                )
             }
             FnArg::Typed(typed) => {
                 parameters.push(typed.into_token_stream());

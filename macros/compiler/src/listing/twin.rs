@@ -222,17 +222,19 @@ impl VisitMut for Tidier {
 
 /// The plain arm, if this is the body of a closure that records itself.
 fn as_written(body: &Block) -> Option<Expr> {
-    let [Stmt::Local(tie), Stmt::Expr(Expr::If(choice), None)] = &body.stmts[..] else {
-        return None;
-    };
-    let [Stmt::Expr(Expr::MethodCall(plain), None)] = &choice.then_branch.stmts[..] else {
-        return None;
-    };
-    plain
-        .args
-        .first()
-        .filter(|_| hidden_binding(&tie.pat).is_some_and(|name| name == "__tie"))
-        .cloned()
+    let [Stmt::Local(tie), second, ..] = &body.stmts[..] else { return None };
+    hidden_binding(&tie.pat).filter(|name| *name == "__tie")?;
+    match second {
+        Stmt::Expr(Expr::If(choice), None) => match &choice.then_branch.stmts[..] {
+            [Stmt::Expr(Expr::MethodCall(plain), None)] => plain.args.first().cloned(),
+            _ => None,
+        },
+        Stmt::Local(text) => match &*text.init.as_ref()?.expr {
+            Expr::Macro(quoted) => quoted.mac.parse_body().ok(),
+            _ => None,
+        },
+        _ => None,
+    }
 }
 
 /// Adds a statement, or the statements inside it if it is a block that declares nothing.

@@ -24,6 +24,7 @@ impl Lowerer {
         let Expr::MethodCall(call) = expr else { return Flow::None };
         let (method, site) = (call.method.unraw().to_string(), method_site(call));
         let (plain_closures, root) = (self.plain_closures, call.receiver.clone());
+        self.program.calls_self |= matches!(&*root, Expr::Path(path) if path.path.is_ident("self"));
         let flows = self.operands(std::iter::once(&mut *call.receiver).chain(&mut call.args));
         if !flows.iter().any(Flow::is_some) {
             return Flow::None;
@@ -208,7 +209,7 @@ impl Lowerer {
         result.into()
     }
 
-    fn is_variable(&self, path: &ExprPath) -> bool {
+    pub(super) fn is_variable(&self, path: &ExprPath) -> bool {
         variable_name(path)
             .is_some_and(|name| self.scope.iter().any(|binding| binding.name == name))
     }

@@ -4,9 +4,11 @@ use proc_macro2::Span;
 use quote::{ToTokens, quote};
 use syn::punctuated::Punctuated;
 use syn::spanned::Spanned;
-use syn::{Expr, Macro, Token};
+use syn::visit_mut::{self, VisitMut};
+use syn::{Expr, ExprCall, Macro, Token};
 
 use super::dispatch::{Extent, Hoisted, slot_expr};
+use super::plain_body::Written;
 use super::{Lowerer, names};
 use crate::derivative::Derivative;
 use crate::ir::{Flow, Site};
@@ -14,6 +16,7 @@ use crate::text;
 
 impl Lowerer {
     pub(super) fn macro_expression(&mut self, expr: &mut Expr) -> Flow {
+        self.call_variables_as_values(expr);
         let Expr::Macro(syn::ExprMacro { mac: call, .. }) = expr else { return Flow::None };
         let name = call.path.segments.last().map(|last| last.ident.to_string()).unwrap_or_default();
         let span = call.path.span();
@@ -25,6 +28,38 @@ impl Lowerer {
             self.errors.push(error);
             Flow::None
         })
+    }
+
+    /// In a `grad!`, writes `f(x)` as `(f)(x)` where `f` is a variable, which that macro cannot know.
+    fn call_variables_as_values(&mut self, expr: &mut Expr) {
+        struct Calls<'a>(&'a Lowerer, bool);
+        impl VisitMut for Calls<'_> {
+            fn visit_expr_call_mut(&mut self, call: &mut ExprCall) {
+                if matches!(&*call.func, Expr::Path(path) if self.0.is_variable(path)) {
+                    let function = &call.func;
+                    *call.func = Expr::Verbatim(quote!((#function)));
+                    self.1 = true;
+                }
+                visit_mut::visit_expr_call_mut(self, call);
+            }
+
+            fn visit_macro_mut(&mut self, call: &mut Macro) {
+                let name = call.path.segments.last().map(|last| last.ident.to_string());
+                if name.is_some_and(|name| names::is_among("grad jvp vjp", &name))
+                    && let Ok(mut all) =
+                        call.parse_body_with(Punctuated::<Expr, Token![,]>::parse_terminated)
+                {
+                    all.iter_mut().for_each(|part| self.visit_expr_mut(part));
+                    call.tokens = all.into_token_stream();
+                }
+            }
+        }
+        let (mut calls, mut new) = (Calls(self, false), expr.clone());
+        calls.visit_expr_mut(&mut new);
+        if calls.1 {
+            self.replacements.add(Written::of(expr), &new);
+            *expr = new;
+        }
     }
 
     /// Its gradients go by name. What it reads is still listed, for `#[graph(check)]`.

@@ -11,6 +11,7 @@ mod iterators;
 mod macros;
 pub mod names;
 mod pattern;
+mod plain_body;
 mod spelling;
 mod statement;
 mod structural;
@@ -24,6 +25,7 @@ use syn::visit::Visit;
 use syn::{Block, Expr, FnArg, Lifetime, Signature};
 
 pub use self::expr::field_name;
+use self::plain_body::Replacements;
 use self::spelling::Hints;
 use crate::hidden;
 use crate::ir::{Flow, OUT, Place, Program, Shuffle, Site, Step, TrailId, Var, Variable, flatten};
@@ -37,6 +39,8 @@ pub struct Lowered {
     pub witnesses: Vec<Ident>,
     /// Statements that fail to compile if a gradient would be lost.
     pub refusals: Vec<TokenStream>,
+    /// For the plain body.
+    pub replacements: Replacements,
 }
 
 /// Lowers the body of a function.
@@ -46,6 +50,9 @@ pub fn function(signature: &Signature, block: &Block) -> syn::Result<Lowered> {
     for input in &signature.inputs {
         let var = lowerer.parameter(input);
         lowerer.program.inputs.push(var);
+        if spelling::is_iterator(input, &signature.generics) {
+            lowerer.scope.last_mut().into_iter().for_each(|binding| binding.iterates = true);
+        }
     }
     lowerer.body(block.clone())
 }
@@ -114,6 +121,7 @@ struct Lowerer {
     names_made: usize,
     witnesses: Vec<Ident>,
     refusals: Vec<TokenStream>,
+    replacements: Replacements,
     errors: Vec<syn::Error>,
 }
 
@@ -140,8 +148,8 @@ impl Lowerer {
             all.combine(error);
             all
         });
-        let Self { program, witnesses, refusals, .. } = self;
-        errors.map_or(Ok(Lowered { program, body, witnesses, refusals }), Err)
+        let Self { program, witnesses, refusals, replacements, .. } = self;
+        errors.map_or(Ok(Lowered { program, body, witnesses, refusals, replacements }), Err)
     }
 
     fn parameter(&mut self, input: &FnArg) -> Option<Var> {

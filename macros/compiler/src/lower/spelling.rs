@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 
 use proc_macro2::{Delimiter, Span, TokenStream, TokenTree};
 use quote::{quote, quote_spanned};
-use syn::{Expr, ExprCall, ExprPath, ExprTry, Ident, Item};
+use syn::{
+    Expr, ExprCall, ExprPath, ExprTry, FnArg, Generics, Ident, Item, Pat, Type, WherePredicate,
+};
 
 use super::names;
 use crate::{hidden, runtime, text};
@@ -56,6 +58,27 @@ impl Hints {
                 if let TokenTree::Ident(name) = &token { Some(name.to_string()) } else { None };
         }
     }
+}
+
+/// Whether a parameter is declared as an `impl Iterator`, or by a generic type with that bound.
+pub(super) fn is_iterator(input: &FnArg, generics: &Generics) -> bool {
+    let FnArg::Typed(typed) = input else { return false };
+    let name = text::of(&typed.ty);
+    let inline =
+        generics.type_params().filter(|param| param.ident == name).map(|param| &param.bounds);
+    let predicates = generics.where_clause.iter().flat_map(|clause| &clause.predicates);
+    let later = predicates.filter_map(|predicate| match predicate {
+        WherePredicate::Type(own) if text::of(&own.bounded_ty) == name => Some(&own.bounds),
+        _ => None,
+    });
+    let opaque = if let Type::ImplTrait(opaque) = &*typed.ty { Some(&opaque.bounds) } else { None };
+    let is_the_trait = |bound: &syn::TypeParamBound| {
+        matches!(bound, syn::TypeParamBound::Trait(bound) if bound.path.segments.last().is_some_and(|last| {
+            names::is_among("DoubleEndedIterator ExactSizeIterator Iterator", &last.ident.to_string())
+        }))
+    };
+    matches!(*typed.pat, Pat::Ident(_))
+        && inline.chain(later).chain(opaque).flatten().any(is_the_trait)
 }
 
 /// `Vec` in `Vec::new`.

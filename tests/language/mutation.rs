@@ -241,3 +241,23 @@ fn plain_code_that_only_moves_tensors() {
         h.exp()
     });
 }
+
+#[derive(Default)]
+struct Context {
+    losses: std::cell::RefCell<Vec<Tensor>>,
+}
+
+#[graph]
+fn noting(x: &Tensor, context: &Context) -> Tensor {
+    context.losses.borrow_mut().push(x.pow(2));
+    x.tanh()
+}
+
+#[test]
+fn a_cell_in_a_struct_that_starts_empty() {
+    check!(|a, b, _| {
+        let context = Context::default();
+        let y = noting(&(noting(a, &context) * b), &context);
+        y + context.losses.into_inner().into_iter().sum::<Tensor>()
+    });
+}

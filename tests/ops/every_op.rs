@@ -91,6 +91,7 @@ fn alone(output: &Tensor) -> Tensor {
 fn met_by_samples(output: &Tensor, axis: usize) -> Tensor {
     let rows = output.transpose(0, axis);
     let weights = Tensor::arange(rows.numel()).to_dtype(rows.dtype()).cos().reshape(rows.shape());
+    let weights = weights.to(rows.device());
     (rows * weights.as_samples()).unsqueeze(1).flatten(1).sum(1)
 }
 
@@ -323,7 +324,9 @@ fn check_by_sample(case: &str, inputs: &[Param], rank: usize, pass: BySample<'_>
         let count = pass.losses()[0].numel();
         for sample in 0..count {
             let (only, mut grads) = (Tensor::arange(count).eq(sample), Grads::new(&model));
-            pass.clone().cotangents([only.to_dtype(DType::F64)]).backward(&mut grads);
+            pass.clone()
+                .cotangents([only.to_dtype(DType::F64).to(pass.losses()[0].device())])
+                .backward(&mut grads);
             for (name, param) in model.named_params() {
                 let found = each.get(&name).unwrap().select(0, sample);
                 let error = (found - grads.of(param).unwrap()).abs().amax(..).item::<f64>();

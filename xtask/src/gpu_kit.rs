@@ -2,13 +2,11 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
-use serde_json::Value;
+use crate::{Result, root, run};
 
-use crate::{Result, cargo, root, run};
-
-const PROGRAMS: [&str; 2] = ["gradwright-bench", "gradwright-reference"];
+const PROGRAMS: [&str; 3] = ["gradwright-bench", "gradwright-nccl", "gradwright-reference"];
 const LIMIT_MIB: f64 = 50.0;
 /// All that a kit holds.
 const ENTRIES: [&str; 4] = ["run", "bin", "cases", "peers"];
@@ -30,7 +28,7 @@ pub fn pack(Options { dir, profile }: &Options) -> Result {
     }
     let name = dir.display();
     expect_replaceable(dir).map_err(|error| format!("{name}: {error}"))?;
-    let programs = build(profile)?;
+    let programs = crate::programs(profile, &PROGRAMS)?;
     let bytes = write(dir, profile, &programs).map_err(|error| format!("{name}: {error}"))?;
     let mib = bytes as f64 / f64::from(1 << 20);
     if profile == "release" && mib >= LIMIT_MIB {
@@ -47,20 +45,6 @@ fn expect_replaceable(dir: &Path) -> Result {
     } else {
         Err("it holds files and is no kit; give a new or empty folder".into())
     }
-}
-
-/// Gives the paths of the programs, wherever Cargo is set to put them.
-fn build(profile: &str) -> Result<Vec<PathBuf>> {
-    let mut build = cargo("build");
-    build.args(["--message-format=json-render-diagnostics", "--profile", profile]);
-    build.args(PROGRAMS.map(|program| format!("--package={program}")));
-    let output = build.stderr(Stdio::inherit()).output()?;
-    if !output.status.success() {
-        return Err(format!("cargo failed ({})", output.status).into());
-    }
-    let text = String::from_utf8(output.stdout)?;
-    let messages = text.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-    Ok(messages.filter_map(|message| message["executable"].as_str().map(PathBuf::from)).collect())
 }
 
 /// Gives the bytes written.

@@ -152,3 +152,4 @@ fn clipping_into_a_mean() {
 fn clipping_to_nothing() {
     Grads::new(&dot_product().0).clipped(0.0);
 }
+mod shared_weights;

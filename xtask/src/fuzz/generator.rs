@@ -8,16 +8,16 @@ use rand::{RngExt, SeedableRng};
 const NAMES: [&str; 4] = ["a", "b", "h", "x"];
 
 /// The source of `Model::program_<seed>` and of a helper that it may call.
-pub fn program(seed: u64) -> String {
+pub fn program(seed: u64, depth: usize) -> String {
     let mut generator = Generator {
         random: ChaCha8Rng::seed_from_u64(seed),
         scope: Scope::default(),
         helper: None,
         labels: 0,
     };
-    let helper = generator.body(1);
+    let helper = generator.body(depth / 2);
     generator.helper = Some(format!("helper_{seed}"));
-    let body = generator.body(3);
+    let body = generator.body(depth);
     let option = ["", "", "#[graph(recompute)]", "#[graph(boxed)]"][(seed % 4) as usize];
     format!(
         "#[graph] impl Model {{
@@ -52,7 +52,8 @@ impl Generator {
             Scope { tensors: vec![("x", false)], counters: vec!["n".into()], loops: vec![] };
         let (h, item, c) = (self.simple(), self.simple(), self.simple());
         self.scope.tensors.push(("h", true));
-        let (statements, result) = (self.statements(depth, 5), self.expression(2));
+        let (statements, result) =
+            (self.statements(depth, 2 + depth), self.expression(depth.clamp(1, 2)));
         format!(
             "let mut items = vec![{item}];
              let mut state = State {{ h: x.clone(), c: {c} }};

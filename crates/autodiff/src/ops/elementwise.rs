@@ -16,9 +16,10 @@ pub(crate) fn record_unary(
     inputs: [Argument<'_>; 1],
     y: Tensor,
 ) -> (Tensor, Op) {
-    let kept = if op.keeps_output() { y.clone() } else { inputs[0].get().clone() };
+    let keeps_output = op.may_keep(&y);
+    let kept = if keeps_output { y.clone() } else { inputs[0].get().clone() };
     record(name, inputs, y, Elementwise, move |to, [x]| {
-        let kept = if op.keeps_output() { &*to.output(&kept) } else { &kept };
+        let kept = if keeps_output { &*to.output(&kept) } else { &kept };
         to.give(
             x,
             rule!(|grad| op.gradient(kept, grad), as grad.through(&op.slope(), &[kept.clone()])),

@@ -18,5 +18,6 @@ pub(crate) mod rule;
 pub(crate) mod spread;
 pub(crate) mod steady;
 pub(crate) mod sweep;
+mod thin;
 pub(crate) mod trace;
 pub(crate) mod verdict;

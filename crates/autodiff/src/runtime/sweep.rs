@@ -9,7 +9,8 @@ use rustc_hash::FxHashMap;
 use super::collect::{Collect, Event, LaneKind, Route};
 use super::cotangent::{Cotangent, Lanes, exchange_strays};
 use super::edge::{Edge, OpInfo};
-use super::factored::Factored;
+use super::factored::{Factored, Form};
+use super::thin::Thin;
 use crate::recording::{BACKWARD, Uses};
 
 /// What makes a sweep that of a `grad!`, which records all its arithmetic.
@@ -37,6 +38,8 @@ pub struct Sweep<'a> {
     outer_strays: Vec<(Value, Lanes)>,
     pub(crate) derivative: Option<Derivative>,
     per_sample: bool,
+    /// For a sink that only sums.
+    thin: Option<Thin>,
     observed: bool,
     caller: &'static Location<'static>,
 }
@@ -51,6 +54,7 @@ impl<'a> Sweep<'a> {
     ) -> Self {
         Self {
             per_sample: sink.lanes() == LaneKind::PerSample,
+            thin: (sink.lanes() == LaneKind::Summed).then(Thin::default),
             observed: sink.observes(),
             unswept: uses,
             inbox: FxHashMap::default(),
@@ -169,7 +173,23 @@ impl<'a> Sweep<'a> {
     pub(crate) fn add(&mut self, id: u64, lane: usize, mut grad: Factored) {
         grad.prepare_for_sink(self.per_sample);
         self.visit(Event::Gradient(&grad));
+        if let (Form::Outer { .. }, Some(thin)) = (&grad.form, &mut self.thin)
+            && (thin.holds(id) || self.unswept[&id] > 1)
+        {
+            let Some(joined) = thin.add(id, lane, grad) else { return };
+            grad = joined;
+        }
         self.sink.add(self.wanted_slot(id), lane, grad);
+    }
+
+    /// Gives the sink what has waited for more uses of these parameters.
+    #[inline]
+    fn add_waiting(&mut self, ids: &[u64]) {
+        if let Some(thin) = self.thin.as_mut().filter(|thin| ids.iter().any(|&id| thin.holds(id))) {
+            for (id, lane, grad) in thin.take(ids) {
+                self.sink.add(self.wanted_slot(id), lane, grad);
+            }
+        }
     }
 
     pub(crate) fn add_samples(&mut self, id: u64, mut grad: Factored, axis: usize) {
@@ -193,12 +213,14 @@ impl<'a> Sweep<'a> {
         if *left == 0
             && let Some(slot) = self.sink.index().slot_of(id)
         {
+            self.add_waiting(&[id]);
             self.sink.ready(slot);
         }
     }
 
     /// See [`Collect::end_block`].
     pub fn end_block(&mut self, ids: &[u64]) {
+        self.add_waiting(ids);
         self.sink.end_block(ids);
     }
 

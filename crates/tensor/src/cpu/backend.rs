@@ -2,7 +2,7 @@
 //!
 //! Only some products compute on halves. For the rest they are widened here, and the result is rounded.
 
-use super::elementwise::{self, evaluate};
+use super::elementwise::{self, evaluate, evaluate_into};
 use super::finite::{all_finite, sparing, without_overflow};
 use super::matmul::{few_rows, pairs};
 use super::{copy, index, matmul, philox, reduce, weighted_sum};
@@ -37,6 +37,11 @@ impl Backend for Cpu {
     }
 
     fn map(&self, map: Map<'_>, targets: &mut [&mut Tensor]) {
+        let fits =
+            |target: &&mut Tensor| target.layout.is_row_major() && target.dtype() == map.compute;
+        if targets.iter().all(fits) && !map.expr.reads_targets() {
+            return evaluate_into(map, &[], targets);
+        }
         let old: Vec<&Tensor> = targets.iter().map(|target| &**target).collect();
         let results = evaluate(map, old[0].shape(), &old);
         targets.iter_mut().zip(results).for_each(|(target, result)| self.copy(target, &result));

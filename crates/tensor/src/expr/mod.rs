@@ -23,6 +23,12 @@ pub(crate) struct Expr {
     pub numbers: Vec<f64>,
 }
 
+impl Expr {
+    pub fn reads_targets(&self) -> bool {
+        self.steps.iter().any(|step| matches!(step, Instruction::Target(_)))
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Instruction {
     /// The element of an input.

@@ -15,6 +15,11 @@ impl Unary {
         Self::clamped { min: min.unwrap_or(f64::NAN), max: max.unwrap_or(f64::NAN) }
     }
 
+    /// Whether [`Self::gradient`] may take this output. A half may lie beyond the bound that it was clamped to.
+    pub fn may_keep(self, output: &Tensor) -> bool {
+        self.keeps_output() || (matches!(self, Self::clamped { .. }) && !output.dtype().is_half())
+    }
+
     /// `pow` of this exponent, if it is a square or a cube.
     pub(crate) fn power(exponent: f64) -> Option<Self> {
         match exponent {

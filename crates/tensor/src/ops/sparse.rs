@@ -3,9 +3,11 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::backend::Slices;
-use crate::copy::filled_on;
+use crate::copy::{filled_on, packed_as};
+use crate::dtype::with_float;
 use crate::ops::index::Positions;
 use crate::precision::wide;
+use crate::tensor::is_same_view;
 use crate::{Device, Tensor, cpu};
 
 /// The entries of a sparse matrix, sorted by row.
@@ -14,7 +16,9 @@ pub(crate) struct ByRow {
     pub starts: Vec<usize>,
     pub columns: Vec<i64>,
     /// Each entry's place as it was given.
-    pub order: Vec<usize>,
+    order: Vec<usize>,
+    /// The values of the last product, as they were given and sorted. Most graphs keep theirs.
+    last: Mutex<Option<[Tensor; 2]>>,
 }
 
 impl ByRow {
@@ -27,7 +31,25 @@ impl ByRow {
             order[next[row as usize]] = at;
             next[row as usize] += 1;
         }
-        Self { starts, columns: order.iter().map(|&at| columns[at]).collect(), order }
+        let columns = order.iter().map(|&at| columns[at]).collect();
+        Self { starts, columns, order, last: Mutex::default() }
+    }
+
+    /// The values in the order of the rows.
+    pub fn sorted(&self, entries: &Tensor) -> Tensor {
+        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        // Storage that this shares cannot have been written to.
+        if let Some([_, sorted]) = last.as_ref().filter(|[given, _]| is_same_view(given, entries)) {
+            return sorted.clone();
+        }
+        let given = packed_as(entries, entries.dtype().computed());
+        let mut sorted = Tensor::stale(given.dtype(), given.shape());
+        with_float!(given.dtype(), T => {
+            let given = given.data::<T>();
+            sorted.data_mut::<T>().iter_mut().zip(&self.order).for_each(|(to, &at)| *to = given[at]);
+        });
+        *last = Some([entries.clone(), sorted.clone()]);
+        sorted
     }
 }
 

@@ -86,6 +86,21 @@ pub(super) fn owner_of(path: &ExprPath) -> Option<String> {
     path.path.segments.iter().nth_back(1).map(|owner| owner.ident.to_string())
 }
 
+/// Whether this is `Name::new()` or `Name::default()`, of a type that is not a standard one.
+pub(super) fn is_empty_value_of_users(expr: &Expr) -> bool {
+    let Expr::Call(ExprCall { func, args, .. }) = expr else { return false };
+    let Expr::Path(path) = &**func else { return false };
+    let is_own =
+        |owner: String| names::is_capitalised(&owner) && !names::STANDARD.contains(&&*owner);
+    args.is_empty()
+        && owner_of(path).is_some_and(is_own)
+        && path
+            .path
+            .segments
+            .last()
+            .is_some_and(|last| last.ident == "new" || last.ident == "default")
+}
+
 /// `value?` as a `match`.
 pub(super) fn as_match(ExprTry { expr, question_token, .. }: &ExprTry) -> syn::Result<Expr> {
     let (span, value) = (question_token.span, hidden("tried"));

@@ -72,6 +72,10 @@ impl Lowerer {
                     self.hints.called_with_tensors.contains(&name.ident.to_string());
                 self.closure(&mut init.expr, takes_tensors)
             }
+            // It starts with no tensors, but may have a cell that is filled through a `&`.
+            (Pat::Ident(_), start) if spelling::is_empty_value_of_users(start) => {
+                self.by_name(Flow::None, "state")
+            }
             _ => self.full_expression(&mut init.expr),
         };
         let mut after = None;

@@ -2,6 +2,8 @@
 //!
 //! Sums stay in registers: over the taps of a pixel, or for the weight over the pixels of a row.
 
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
 use super::Geometry;
 use super::images::{channels_last, stale_images, write_items};
 use crate::Tensor;
@@ -99,14 +101,15 @@ fn image_sizes(geometry: &Geometry) -> [usize; 2] {
     [geometry.image, geometry.output_size()].map(|[height, width]| height * width * geometry.groups)
 }
 
-/// The convolution, or with `is_adjoint` the gradient of its input.
+/// The convolution, or with `is_adjoint` the gradient of its input. Only for the first, it also says if
+/// the result is finite, and so all that it was computed from.
 pub(super) fn apply<T: Factor>(
     geometry: &Geometry,
     is_adjoint: bool,
     x: &Tensor,
     weight: &[T],
     bias: Option<&[T]>,
-) -> Tensor {
+) -> (Tensor, bool) {
     let (batch, channels, taps) = (x.shape()[0], geometry.groups, geometry.window.taps());
     let mut filters = vec![T::ZERO; taps * channels];
     transpose((weight, taps), (&mut filters, channels), channels, taps);
@@ -114,7 +117,7 @@ pub(super) fn apply<T: Factor>(
     let [rows, columns] = terms(geometry, if is_adjoint { 0 } else { 2 });
     let (height, width, from_size) = (rows.len(), columns.len(), sizes[usize::from(is_adjoint)]);
     let mut out = stale_images(x.dtype(), [batch, channels, height, width]);
-    let work = batch * sizes[1] * taps / 3;
+    let (work, is_finite) = (batch * sizes[1] * taps / 3, AtomicBool::new(!is_adjoint));
     write_items(out.data_mut::<T>(), (batch * height, width * channels), work, |first, lines| {
         vectorized(
             #[inline(always)]
@@ -125,11 +128,15 @@ pub(super) fn apply<T: Factor>(
                     for (pixel, across) in line.chunks_exact_mut(channels).zip(&columns) {
                         sum_products(pixel, bias, factors, [&rows[at % height], across]);
                     }
+                    if !is_adjoint && !line.iter().fold(true, |all, value| all & value.is_finite())
+                    {
+                        is_finite.store(false, Relaxed);
+                    }
                 }
             },
         );
     });
-    out
+    (out, is_finite.into_inner())
 }
 
 pub(super) fn weight_gradient<T: Factor>(

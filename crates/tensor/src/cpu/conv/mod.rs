@@ -48,14 +48,14 @@ impl Geometry {
                 return (y, true);
             }
         }
-        let out = with_float!(x.dtype(), T => {
+        let (out, is_checked) = with_float!(x.dtype(), T => {
             let bias = bias.as_ref().map(|bias| &bias.data::<T>()[..self.outputs]);
             match depthwise::applies(self) {
                 true => depthwise::apply::<T>(self, false, &images, weight.data(), bias),
-                false => direct::forward(self, &images, weight.data(), bias),
+                false => (direct::forward(self, &images, weight.data(), bias), false),
             }
         });
-        (with_rank(out, x.rank()), false)
+        (with_rank(out, x.rank()), is_checked)
     }
 
     /// The gradient of the input, from that of the output, for a batch of any size.
@@ -65,7 +65,7 @@ impl Geometry {
             return plan.forward(grad, weight.data(), None);
         }
         let out = with_float!(grad.dtype(), T => match depthwise::applies(self) {
-            true => depthwise::apply::<T>(self, true, &images, weight.data(), None),
+            true => depthwise::apply::<T>(self, true, &images, weight.data(), None).0,
             false => direct::input_gradient(self, &images, weight.data::<T>()),
         });
         with_rank(out, grad.rank())

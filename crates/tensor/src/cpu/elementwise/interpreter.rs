@@ -2,13 +2,17 @@
 
 use std::num::Wrapping;
 
+use bytemuck::{cast_slice, cast_slice_mut};
+
 use super::lanes::Lane;
 use crate::backend::Map;
 use crate::copy::packed_as;
+use crate::cpu::matmul::prefetch;
 use crate::cpu::reduce::rows::values;
 use crate::cpu::simd::vectorized;
+use crate::cpu::threads::{run_tasks, task_count};
 use crate::dtype::{Raw, with_float};
-use crate::expr::{BinaryInstruction, Instruction, Limit, UnaryInstruction};
+use crate::expr::{BinaryInstruction, Expr, Instruction, Limit, UnaryInstruction};
 use crate::{DType, Tensor};
 
 /// The elements that each step works on at a time. A dozen steps fit the first-level cache.
@@ -16,14 +20,22 @@ const BLOCK: usize = 512;
 
 /// The outputs of `map` over `shape`, row-major and in its compute type.
 pub(crate) fn evaluate(map: Map<'_>, shape: &[usize], targets: &[&Tensor]) -> Vec<Tensor> {
+    let mut outputs: Vec<Tensor> =
+        map.expr.outputs.iter().map(|_| Tensor::stale(map.compute, shape)).collect();
+    evaluate_into(map, targets, &mut outputs.iter_mut().collect::<Vec<_>>());
+    outputs
+}
+
+/// The same into `outputs`, which are unshared, and lie so.
+pub(crate) fn evaluate_into(map: Map<'_>, targets: &[&Tensor], outputs: &mut [&mut Tensor]) {
     match map.compute {
-        DType::I64 => evaluate_as::<Wrapping<i64>>(map, shape, targets),
-        float => with_float!(float, T => evaluate_as::<T>(map, shape, targets)),
+        DType::I64 => evaluate_as::<Wrapping<i64>>(map, targets, outputs),
+        float => with_float!(float, T => evaluate_as::<T>(map, targets, outputs)),
     }
 }
 
-fn evaluate_as<L: Lane>(map: Map<'_>, shape: &[usize], targets: &[&Tensor]) -> Vec<Tensor> {
-    let Map { expr, compute, inputs } = map;
+fn evaluate_as<L: Lane>(map: Map<'_>, targets: &[&Tensor], outputs: &mut [&mut Tensor]) {
+    let (Map { expr, compute, inputs }, shape) = (map, outputs[0].shape());
     let spread = |x: &Tensor| x.view(x.layout.broadcast(shape).expect("an input broadcasts"));
     let loaded = expr.steps.iter().map(|step| match *step {
         Instruction::Input(at) => Some(packed_as(&spread(inputs[at]), compute)),
@@ -31,27 +43,61 @@ fn evaluate_as<L: Lane>(map: Map<'_>, shape: &[usize], targets: &[&Tensor]) -> V
         Instruction::Bits(at) => Some(bits_of(&spread(inputs[at]))),
         _ => None,
     });
-    let loaded: Vec<Option<Tensor>> = loaded.collect();
-    let mut outputs: Vec<Tensor> =
-        expr.outputs.iter().map(|_| Tensor::stale(compute, shape)).collect();
-    let count: usize = shape.iter().product();
-    let mut registers = vec![vec![L::ZERO; count.min(BLOCK)]; expr.steps.len()];
-    for start in (0..count).step_by(BLOCK) {
-        let length = BLOCK.min(count - start);
-        for (at, (&step, loaded)) in expr.steps.iter().zip(&loaded).enumerate() {
-            let (earlier, rest) = registers.split_at_mut(at);
-            let out = &mut rest[0][..length];
-            match loaded {
-                Some(x) => fill(out, values(x)[start..].iter().map(|&raw| L::load(raw))),
-                None => run(step, out, earlier, &expr.numbers, start),
+    let (loaded, count): (Vec<Option<Tensor>>, _) = (loaded.collect(), outputs[0].numel());
+    let loaded: Vec<Option<&[L]>> =
+        loaded.iter().map(|x| Some(cast_slice(values::<L::Raw>(x.as_ref()?)))).collect();
+    let tasks = task_count(count * expr.steps.len().div_ceil(4));
+    let share = count.div_ceil(tasks).next_multiple_of(BLOCK).max(1);
+    let mut rest: Vec<&mut [L]> = outputs
+        .iter_mut()
+        .map(|out| cast_slice_mut(&mut out.data_mut::<L::Raw>()[..count]))
+        .collect();
+    let parts = (0..count).step_by(share).map(|first| {
+        let cut = rest.iter_mut().flat_map(|rest| rest.split_off_mut(..share.min(count - first)));
+        (first, cut.collect::<Vec<_>>())
+    });
+    run_tasks(parts, |(first, mut parts)| run_part(expr, &loaded, first, &mut parts));
+}
+
+/// Fills the part of each output that starts at element `first`.
+fn run_part<L: Lane>(expr: &Expr, loaded: &[Option<&[L]>], first: usize, parts: &mut [&mut [L]]) {
+    let (count, last) = (parts[0].len(), expr.steps.len() - 1);
+    let block = count.min(BLOCK);
+    let mut room = Tensor::stale(L::Raw::DTYPE, &[expr.steps.len() * block]);
+    let registers: &mut [L] = cast_slice_mut(room.data_mut::<L::Raw>());
+    let is_direct = expr.outputs == [last] && is_computed(expr.steps[last]);
+    for start in (0..count).step_by(block) {
+        let (length, position) = (block.min(count - start), first + start);
+        for (at, &step) in expr.steps.iter().enumerate() {
+            let (earlier, rest) = registers.split_at_mut(at * block);
+            let read = |at: usize| loaded[at].map_or(&earlier[at * block..], |x| &x[position..]);
+            match loaded[at] {
+                Some(x) => ask_for(x.as_ptr().wrapping_add(position + block), block),
+                // Only the first block has to fill a constant.
+                None if start > 0 && !is_computed(step) && step != Instruction::Position => {}
+                None if is_direct && at == last => {
+                    let out = &mut parts[0][start..][..length];
+                    ask_for(out.as_ptr().wrapping_add(block), block);
+                    run(step, out, &read, &expr.numbers, position);
+                }
+                None => run(step, &mut rest[..length], &read, &expr.numbers, position),
             }
         }
-        for (output, &step) in outputs.iter_mut().zip(&expr.outputs) {
-            let results = registers[step][..length].iter().map(|result| result.store());
-            fill(&mut output.data_mut()[start..], results);
+        for (part, &at) in parts.iter_mut().zip(&expr.outputs).filter(|_| !is_direct) {
+            let results = loaded[at].map_or(&registers[at * block..], |x| &x[position..]);
+            part[start..][..length].copy_from_slice(&results[..length]);
         }
     }
-    outputs
+}
+
+fn is_computed(step: Instruction) -> bool {
+    matches!(step, Instruction::Unary(..) | Instruction::Binary(..) | Instruction::Select(..))
+}
+
+/// Has the next block arrive while the steps run on this one.
+#[inline(always)]
+fn ask_for<L>(block: *const L, length: usize) {
+    (0..length).step_by(64 / size_of::<L>()).for_each(|at| prefetch(block.wrapping_add(at)));
 }
 
 fn bits_of(x: &Tensor) -> Tensor {
@@ -62,18 +108,6 @@ fn bits_of(x: &Tensor) -> Tensor {
         _ => return packed_as(&x, DType::I64),
     };
     Tensor::on_host(bits, x.shape())
-}
-
-#[inline(always)]
-fn fill<T>(out: &mut [T], values: impl Iterator<Item = T>) {
-    vectorized(
-        #[inline(always)]
-        || {
-            for (out, value) in out.iter_mut().zip(values) {
-                *out = value;
-            }
-        },
-    );
 }
 
 /// One vector loop over the results of earlier steps.
@@ -91,10 +125,10 @@ fn each<L: Lane>(out: &mut [L], [a, b, c]: [&[L]; 3], step: impl Fn(L, L, L) -> 
     );
 }
 
-fn run<L: Lane>(
+fn run<'a, L: Lane>(
     step: Instruction,
     out: &mut [L],
-    earlier: &[Vec<L>],
+    read: &impl Fn(usize) -> &'a [L],
     numbers: &[f64],
     start: usize,
 ) {
@@ -103,7 +137,7 @@ fn run<L: Lane>(
             let [first, second, third]: [usize; 3] = $steps;
             each(
                 out,
-                [&earlier[first], &earlier[second], &earlier[third]],
+                [read(first), read(second), read(third)],
                 #[inline(always)]
                 |$a, $b, $c| $value,
             )
@@ -118,9 +152,10 @@ fn run<L: Lane>(
     }
     let is_zero = |truth: L| truth.equals(L::ZERO);
     match step {
-        Instruction::Position => fill(out, (start..).map(|at| L::load(Raw::from_f64(at as f64)))),
-        // Only the first block has to fill them.
-        Instruction::Number(_) | Instruction::Constant(_) | Instruction::Limit(_) if start > 0 => {}
+        Instruction::Position => {
+            let positions = (start..).map(|at| L::load(Raw::from_f64(at as f64)));
+            out.iter_mut().zip(positions).for_each(|(out, position)| *out = position);
+        }
         Instruction::Number(at) => out.fill(L::number(numbers[at])),
         Instruction::Constant(bits) => out.fill(L::of(f64::from_bits(bits))),
         Instruction::Limit(Limit::SmallestNormal) => out.fill(L::SMALLEST_NORMAL),

@@ -9,7 +9,7 @@ use crate::dtype::Raw;
 use crate::expr::{Cost, Run, Scalar};
 
 /// A scalar that is an element of a tensor on the host.
-pub(crate) trait Lane: Scalar<Truth = bool> {
+pub(crate) trait Lane: Scalar<Truth = bool> + bytemuck::Pod {
     type Raw: Raw;
     fn load(raw: Self::Raw) -> Self;
     fn store(self) -> Self::Raw;

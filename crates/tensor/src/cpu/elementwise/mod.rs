@@ -11,7 +11,7 @@ pub(crate) mod math;
 mod tiles;
 
 pub(crate) use fusion::run_fused;
-pub(crate) use interpreter::evaluate;
+pub(crate) use interpreter::{evaluate, evaluate_into};
 pub(crate) use masks::{choose, compare};
 
 #[cfg(test)]

@@ -15,7 +15,7 @@ use crate::ops::sparse::ByRow;
 pub(crate) fn sparse_product(matrix: &ByRow, entries: &Tensor, dense: &Tensor) -> Tensor {
     let (dtype, rows, width) =
         (dense.dtype().computed(), matrix.starts.len() - 1, dense.shape()[1]);
-    let (entries, dense) = (packed_as(entries, dtype), packed_as(dense, dtype));
+    let (entries, dense) = (matrix.sorted(entries), packed_as(dense, dtype));
     let mut out = Tensor::stale(dtype, &[rows, width]);
     if width > 0 {
         with_float!(dtype, T => multiply::<T>(out.data_mut(), matrix, values(&entries), values(&dense), width));
@@ -24,20 +24,16 @@ pub(crate) fn sparse_product(matrix: &ByRow, entries: &Tensor, dense: &Tensor) -
 }
 
 fn multiply<T: Real>(out: &mut [T], matrix: &ByRow, entries: &[T], dense: &[T], width: usize) {
-    let ByRow { starts, columns, order } = matrix;
+    let ByRow { starts, columns, .. } = matrix;
     share(
         out,
         starts.len() - 1,
         (entries.len() + starts.len()) * width,
         #[inline(always)]
         |rows, out| {
-            // Read in one pass, the entries' cache misses overlap.
-            let own = starts[rows.start]..starts[rows.end];
-            let factors: Vec<T> = order[own.clone()].iter().map(|&at| entries[at]).collect();
-            let (terms, mut totals) =
-                (Terms { columns: &columns[own.clone()], factors: &factors }, vec![0.0; width]);
+            let (terms, mut totals) = (Terms { columns, factors: entries }, vec![0.0; width]);
             for (at, out) in rows.zip(out.chunks_exact_mut(width)) {
-                let (first, end) = (starts[at] - own.start, starts[at + 1] - own.start);
+                let (first, end) = (starts[at], starts[at + 1]);
                 if end - first <= FEW_TERMS {
                     terms.sum(out, first..end, dense);
                     continue;
@@ -54,7 +50,7 @@ fn multiply<T: Real>(out: &mut [T], matrix: &ByRow, entries: &[T], dense: &[T], 
     );
 }
 
-/// The entries of some rows, in order.
+/// The entries, in the order of their rows.
 struct Terms<'a, T> {
     columns: &'a [i64],
     factors: &'a [T],

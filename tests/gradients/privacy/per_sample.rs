@@ -101,3 +101,17 @@ fn tied_uses_are_added_before_any_norm_is_taken() {
     mean.divide(2);
     assert_eq!(mean.get("0").unwrap().item::<f64>(), 9.0);
 }
+
+#[test]
+fn a_tap_on_a_spread_value_sees_each_samples_whole_gradient() {
+    let (p, x) = (Param::new(Tensor::ones([2])), Tensor::ones([3, 2]).as_samples());
+    let pass = forward!({
+        let v = p.expand([3, 2]).tap("v");
+        (&x * &v).sum(1) + v.sum(..)
+    });
+    let mut hooks = Hooks::new().on(At::tap("v"), gradwright::hooks::clamp(-1.0, 1.0));
+    let mut norms = SampleNorms::new(&p);
+    pass.backward(&mut norms.with_hooks(&mut hooks));
+    // A sample's own row has 2 and the two others 1, and each is clamped to 1.
+    assert!((norms.norms() - 18f64.sqrt()).abs().amax(..).item::<f64>() < 1e-5);
+}

@@ -336,10 +336,12 @@ impl Op {
 
     /// Gives each sample a lane of its own, in place of the spread lanes that are not kept.
     fn settled(&self, lanes: Lanes, keeps: &dyn Fn(Spread, &Tensor) -> bool) -> Lanes {
-        let (value, is_shared) = (self.info().value, self.0.head.samples == Samples::Shared);
+        // Beside another lane it would be only a part of each sample's gradient, which a tap must see whole.
+        let (value, may_stay) =
+            (self.info().value, lanes.len() == 1 && self.0.head.samples == Samples::Shared);
         let mut sum = Cotangent::default();
         for (lane, grad) in lanes {
-            let lost = Spread::of_lane(lane).filter(|&at| !(is_shared && keeps(at, &grad)));
+            let lost = Spread::of_lane(lane).filter(|&at| !(may_stay && keeps(at, &grad)));
             let own = lost.map(|at| at.apart(&grad));
             sum += Cotangent::of(value, own.unwrap_or_else(|| vec![(lane, grad)]));
         }
@@ -365,13 +367,11 @@ impl Pullback for Op {
         let mut lanes = self.arrived_spread(d_out, sweep, &|at, grad| self.keeps_apart(at, grad));
         let Head { info, edges, .. } = &self.0.head;
         sweep.visit_op(info, edges);
-        while let Some(at) = lanes.last().and_then(|(lane, _)| Spread::of_lane(*lane)) {
-            let whole = lanes.pop().map(|(_, grad)| (0, grad)).into_iter().collect();
-            let to = self.inputs(whole, sweep, d_inputs);
-            self.0.give.give(&mut Inputs { samples: at.samples(), ..to });
-        }
-        if !lanes.is_empty() {
-            self.0.give.give(&mut self.inputs(lanes, sweep, d_inputs));
+        if let Some((lane, _)) = lanes.first_mut() {
+            let spread = Spread::of_lane(*lane).inspect(|_| *lane = 0);
+            let mut to = self.inputs(lanes, sweep, d_inputs);
+            to.samples = spread.map_or(to.samples, Spread::samples);
+            self.0.give.give(&mut to);
         }
         for edge in edges {
             if let Source::Param { id, .. } = edge.source {

@@ -38,7 +38,7 @@ pub struct Sweep<'a> {
     outer_strays: Vec<(Value, Lanes)>,
     pub(crate) derivative: Option<Derivative>,
     per_sample: bool,
-    /// For a sink that only sums.
+    /// For a sink that only sums, and does not follow each op.
     thin: Option<Thin>,
     observed: bool,
     caller: &'static Location<'static>,
@@ -54,7 +54,7 @@ impl<'a> Sweep<'a> {
     ) -> Self {
         Self {
             per_sample: sink.lanes() == LaneKind::PerSample,
-            thin: (sink.lanes() == LaneKind::Summed).then(Thin::default),
+            thin: (sink.lanes() == LaneKind::Summed && !sink.observes()).then(Thin::default),
             observed: sink.observes(),
             unswept: uses,
             inbox: FxHashMap::default(),

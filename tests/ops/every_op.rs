@@ -7,6 +7,7 @@
 //! neither is an op of that page.
 
 use std::collections::{BTreeSet, HashSet};
+use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use gradwright::__internal::tensor::SparsePattern;
 use gradwright::__internal::{ParamIndex, Source, TracedOp};
@@ -320,6 +321,10 @@ fn check_by_sample(case: &str, inputs: &[Param], rank: usize, pass: BySample<'_>
     let model = inputs.to_vec();
     for axis in 0..rank {
         let (pass, mut each) = (pass(&model, axis), PerSample::new(&model));
+        if case.ends_with(".as_samples()") {
+            let refused = catch_unwind(AssertUnwindSafe(|| pass.backward(&mut each)));
+            return assert!(refused.is_err(), "only data can be marked");
+        }
         pass.clone().backward(&mut each);
         let count = pass.losses()[0].numel();
         for sample in 0..count {

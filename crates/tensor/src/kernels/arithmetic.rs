@@ -1,5 +1,6 @@
 //! The operators, their derivatives, and the ways in which gradients are added up.
 
+use crate::cpu::index::{Picked, Scaling};
 use crate::expr::{Cost, Run, Scalar, with_scalar};
 use crate::layout::is_dense;
 use crate::precision::{wide, widen};
@@ -22,7 +23,18 @@ impl Operator {
     /// `a ∘ b`, both broadcast to `shape`.
     #[track_caller]
     pub fn apply(self, shape: &[usize], both: [&Tensor; 2]) -> Tensor {
+        if let Some(deferred) = self.deferred(both) {
+            return deferred;
+        }
         with_scalar!(integers, Device::of(&both), both[0].dtype(), S => self.apply_as::<S>(shape, both))
+    }
+
+    #[inline]
+    fn deferred(self, [a, b]: [&Tensor; 2]) -> Option<Tensor> {
+        if self != Self::Mul {
+            return None;
+        }
+        Picked::scaled(a, b, Scaling::Values).or_else(|| Picked::scaled(b, a, Scaling::Values))
     }
 
     #[track_caller]
@@ -62,6 +74,9 @@ impl Operator {
     /// `a = a ∘ b`, in place where `a` is unshared and already of `shape`.
     #[track_caller]
     pub fn assign(self, shape: &[usize], a: &mut Tensor, b: &Tensor) {
+        if let Some(deferred) = self.deferred([a, b]) {
+            return *a = deferred;
+        }
         let fits = matches!(a.dtype(), DType::F32 | DType::F64)
             && a.shape() == shape
             && a.device() == Device::of(&[a, b]);
@@ -123,6 +138,9 @@ pub fn clamp_in_place(x: &mut Tensor, limit: f64) {
 
 /// `slopes · grad`, and 0 wherever `grad` is. Both broadcast, and `slopes` sets the memory order.
 pub fn times_slopes(grad: &Tensor, slopes: &Tensor) -> Tensor {
+    if let Some(deferred) = Picked::scaled(grad, slopes, Scaling::Gradients) {
+        return deferred;
+    }
     let (shape, both) = (broadcast("mul", grad.shape(), slopes.shape()), [slopes, grad]);
     with_scalar!(Device::of(&both), grad.dtype(), S => {
         S::map(&shape, both, Cost::Light, #[inline(always)] |[slope, g]| g.becomes(slope * g))

@@ -1,14 +1,17 @@
 //! Element buffers.
 
+mod deferred;
 pub(crate) mod pool;
 
 use std::any::Any;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
+use self::deferred::Deferred;
 use self::pool::Buffer;
 use crate::Device;
 use crate::backend::Backend;
 use crate::cpu::Cpu;
+use crate::cpu::index::Picked;
 use crate::dtype::{DType, Raw};
 
 const CACHE_LINE_WORDS: usize = 8;
@@ -34,6 +37,8 @@ enum Memory {
         backend: &'static dyn Backend,
         buffer: Box<DeviceBuffer>,
     },
+    /// On the host.
+    Deferred(Box<Deferred>),
 }
 
 impl Storage {
@@ -64,6 +69,18 @@ impl Storage {
         Self { memory: Memory::Device { backend, buffer }, dtype, device: backend.device() }
     }
 
+    pub fn deferred(dtype: DType, recipe: Picked) -> Self {
+        let memory = Memory::Deferred(Box::new(Deferred::new(recipe)));
+        Self { memory, dtype, device: Device::Cpu }
+    }
+
+    /// What the elements will be, if they are deferred and nothing has read them.
+    #[inline]
+    pub fn picked(&self) -> Option<Picked> {
+        let Memory::Deferred(deferred) = &self.memory else { return None };
+        deferred.recipe()
+    }
+
     #[inline]
     pub fn dtype(&self) -> DType {
         self.dtype
@@ -77,31 +94,37 @@ impl Storage {
     #[inline]
     pub fn backend(&self) -> &'static dyn Backend {
         match self.memory {
-            Memory::Host { .. } => &Cpu,
+            Memory::Host { .. } | Memory::Deferred(_) => &Cpu,
             Memory::Device { backend, .. } => backend,
         }
     }
 
     pub fn device_buffer(&self) -> &DeviceBuffer {
         match &self.memory {
-            Memory::Host { .. } => unreachable!("a device was given a tensor on the host"),
             Memory::Device { buffer, .. } => &**buffer,
+            _ => unreachable!("a device was given a tensor on the host"),
         }
     }
 
     #[inline]
     pub fn slice<T: Raw>(&self) -> &[T] {
         assert_eq!(T::DTYPE, self.dtype);
-        let Memory::Host { buffer, start, bytes } = &self.memory else { not_on_host(self.device) };
+        let memory = match &self.memory {
+            Memory::Deferred(deferred) => &deferred.written().memory,
+            memory => memory,
+        };
+        let Memory::Host { buffer, start, bytes } = memory else { not_on_host(self.device) };
         &bytemuck::cast_slice(&buffer.words[*start..])[..bytes / size_of::<T>()]
     }
 
     #[inline]
     pub fn slice_mut<T: Raw>(&mut self) -> &mut [T] {
         assert_eq!(T::DTYPE, self.dtype);
-        let Memory::Host { buffer, start, bytes } = &mut self.memory else {
-            not_on_host(self.device)
+        let memory = match &mut self.memory {
+            Memory::Deferred(deferred) => &mut deferred.written_mut().memory,
+            memory => memory,
         };
+        let Memory::Host { buffer, start, bytes } = memory else { not_on_host(self.device) };
         &mut bytemuck::cast_slice_mut(&mut buffer.words[*start..])[..*bytes / size_of::<T>()]
     }
 }

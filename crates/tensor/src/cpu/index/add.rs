@@ -1,5 +1,6 @@
 //! Adding and writing slices at integer positions.
 
+use super::picked::{Picked, Reader};
 use super::{AHEAD, FEW_TERMS, prefetch_slice};
 use crate::copy::packed_as;
 use crate::cpu::real::Real;
@@ -54,11 +55,21 @@ pub(crate) fn add_slices(
         _ => Crowds::default(),
     };
     let (sums, count) = (Sums { index, width, scale, skipped, crowds }, target.numel());
+    let picked = Picked::of(&source).filter(|_| axis == 0 && source.shape()[0] == index.len());
     with_float!(target.dtype(), T => {
-        let targets = target.data_mut::<T>()[..count].chunks_exact_mut(size * width);
+        let target = &mut target.data_mut::<T>()[..count];
+        if let Some(picked) = &picked {
+            return sums.add(target, &Terms::Picked(picked.reader()));
+        }
+        let targets = target.chunks_exact_mut(size * width);
         let sources = values::<T>(&source).chunks_exact(index.len() * width);
-        targets.zip(sources).for_each(|(target, source)| sums.add(target, source));
+        targets.zip(sources).for_each(|(target, source)| sums.add(target, &Terms::Stored(source)));
     });
+}
+
+enum Terms<'a, T> {
+    Stored(&'a [T]),
+    Picked(Reader<'a, T>),
 }
 
 struct Sums<'a> {
@@ -71,9 +82,9 @@ struct Sums<'a> {
 
 impl Sums<'_> {
     /// Each thread has its own slices of the target, so their terms come in order on any number.
-    fn add<T: Real>(&self, target: &mut [T], source: &[T]) {
+    fn add<T: Real>(&self, target: &mut [T], terms: &Terms<'_, T>) {
         let Self { index, width, scale, skipped, ref crowds } = *self;
-        let work = if width < LEAST_SHARED_WIDTH { 0 } else { source.len() };
+        let work = if width < LEAST_SHARED_WIDTH { 0 } else { index.len() * width };
         share(
             target,
             target.len() / width,
@@ -81,14 +92,28 @@ impl Sums<'_> {
             #[inline(always)]
             |own, target| {
                 let mut totals = vec![0.0; crowds.slices.len() * width];
+                let mut picked = Vec::new();
                 let all = target.as_ptr().wrapping_sub(own.start * width);
                 for (at, &to) in index.iter().enumerate() {
                     let next =
                         index.get(at + AHEAD).filter(|&&next| own.contains(&(next as usize)));
                     prefetch_slice(all, next, width);
-                    let (to, slice) = (to as usize, row(source, at, width));
+                    if let (Terms::Picked(reader), Some(_)) = (terms, next) {
+                        reader.prefetch(at + AHEAD);
+                    }
+                    let to = to as usize;
+                    if !own.contains(&to) || Some(to) == skipped {
+                        continue;
+                    }
+                    let slice = match terms {
+                        Terms::Stored(source) => row(source, at, width),
+                        Terms::Picked(reader) => {
+                            picked.resize(width, T::ZERO);
+                            reader.write(at, &mut picked);
+                            &picked
+                        }
+                    };
                     match crowds.places.get(to) {
-                        _ if !own.contains(&to) || Some(to) == skipped => {}
                         Some(&place @ 1..) => {
                             for (total, value) in
                                 totals[(place - 1) * width..].iter_mut().zip(slice)

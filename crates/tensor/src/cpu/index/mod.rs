@@ -1,9 +1,11 @@
 //! Reading and adding at integer positions, all of which are already checked.
 
 mod add;
+mod picked;
 mod sparse;
 
 pub(crate) use self::add::{add_slices, put_rows};
+pub(crate) use self::picked::{Picked, Scaling};
 pub(crate) use self::sparse::sparse_product;
 use super::matmul::prefetch;
 use super::reduce::rows::{row, share, values};
@@ -43,6 +45,12 @@ pub(crate) fn first_outside(index: &Tensor, limit: usize, allowed: Option<i64>) 
 pub(crate) fn select_slices(x: &Tensor, axis: usize, index: &Tensor) -> Tensor {
     let (before, after) = (&x.shape()[..axis], &x.shape()[axis + 1..]);
     let shape: Dims = before.iter().chain(index.shape()).chain(after).copied().collect();
+    if axis == 0
+        && index.rank() == 1
+        && let Some(deferred) = Picked::select(x, index, &shape)
+    {
+        return deferred;
+    }
     let mut out = Tensor::stale(x.dtype(), &shape);
     if out.numel() == 0 {
         return out;

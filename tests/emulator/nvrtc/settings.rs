@@ -38,11 +38,8 @@ fn each_variable_takes_effect() {
         ("MEMORY", "1000", "CUDA_ERROR_OUT_OF_MEMORY"),
         ("DRIVER", "12080", "CUDA_ERROR_UNSUPPORTED_PTX_VERSION"),
         ("CAPABILITY", "80", "sm_90 is too new"),
-        (
-            "COUNTS",
-            "1",
-            "launches=1 products=0 modules=1 allocations=1 waits=2 bytes_to_device=1024 bytes_to_host=8",
-        ),
+        ("COUNTS", "1", "launches=1 products=0 convolutions=0 modules=1 allocations=1 waits=2 "),
+        ("COUNTS", "1", "bytes_to_device=1024 bytes_overlapped=0 bytes_to_host=8 "),
         ("COUNTS", "1", "sectors_per_request=8.00 bank_conflicts_per_request=3.00"),
     ] {
         let output = output_with(name, value);

@@ -55,6 +55,6 @@ def our_environment(torch: Torch | str, links: Path) -> dict[str, str]:
             # cudarc tries the bare name first, which a toolkit has and the wheels lack.
             (links / name).symlink_to(library)
             search_path.append(str(library.parent))
-    for library in ("libcudnn.so.9", "libnccl.so.2"):
-        search_path += [str(at) for at in _library_folders() if (at / library).exists()]
+    for name in ("libcudnn.so.9", "libnccl.so.2"):
+        search_path += [str(at) for at in _library_folders() if (at / name).exists()]
     return {**os.environ, "LD_LIBRARY_PATH": os.pathsep.join(filter(None, search_path))}

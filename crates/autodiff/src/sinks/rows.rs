@@ -2,7 +2,7 @@
 
 use std::sync::OnceLock;
 
-use gradwright_tensor::internal::{Dims, Slices, add_slices, put_rows};
+use gradwright_tensor::internal::{Dims, Slices, add_slices, put_rows, rows_among_zeros};
 use gradwright_tensor::{Device, Tensor, with_device};
 
 use super::as_gradient;
@@ -71,10 +71,7 @@ impl Rows {
 
     /// The whole gradient.
     pub fn tensor(&self) -> &Tensor {
-        self.whole.get_or_init(|| {
-            let mut whole = self.values.new_zeros(&self.shape);
-            put_rows(&mut whole, &self.index(), &self.values);
-            as_gradient(whole)
-        })
+        self.whole
+            .get_or_init(|| as_gradient(rows_among_zeros(&self.shape, &self.index(), &self.values)))
     }
 }

@@ -43,6 +43,11 @@ pub fn first_max_gradient(
     rows.view(rows.layout.unpermuted(&order))
 }
 
+/// Zeros of `shape`, with row `i` of `rows` at `numbers[i]`. Those rise, and both are on the host.
+pub fn rows_among_zeros(shape: &[usize], numbers: &Tensor, rows: &Tensor) -> Tensor {
+    crate::cpu::index::Spaced::among_zeros(shape, numbers, rows)
+}
+
 /// Overwrites row `rows[i]` of `target` with row `i` of `source`. All three are on the host.
 pub fn put_rows(target: &mut Tensor, rows: &Tensor, source: &Tensor) {
     crate::cpu::index::put_rows(target, rows, source);

@@ -7,11 +7,11 @@ use std::any::Any;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 
 use self::deferred::Deferred;
+pub(crate) use self::deferred::Recipe;
 use self::pool::Buffer;
 use crate::Device;
 use crate::backend::Backend;
 use crate::cpu::Cpu;
-use crate::cpu::index::Picked;
 use crate::dtype::{DType, Raw};
 
 const CACHE_LINE_WORDS: usize = 8;
@@ -37,7 +37,6 @@ enum Memory {
         backend: &'static dyn Backend,
         buffer: Box<DeviceBuffer>,
     },
-    /// On the host.
     Deferred(Box<Deferred>),
 }
 
@@ -69,14 +68,9 @@ impl Storage {
         Self { memory: Memory::Device { backend, buffer }, dtype, device: backend.device() }
     }
 
-    pub fn deferred(dtype: DType, recipe: Picked) -> Self {
-        let memory = Memory::Deferred(Box::new(Deferred::new(recipe)));
-        Self { memory, dtype, device: Device::Cpu }
-    }
-
     /// What the elements will be, if they are deferred and nothing has read them.
     #[inline]
-    pub fn picked(&self) -> Option<Picked> {
+    pub fn recipe(&self) -> Option<Recipe> {
         let Memory::Deferred(deferred) = &self.memory else { return None };
         deferred.recipe()
     }

@@ -7,6 +7,7 @@
 
 use smallvec::SmallVec;
 
+use crate::cpu::matmul::prefetch;
 use crate::cpu::real::Real;
 use crate::cpu::simd::vectorized;
 use crate::cpu::strided::{MergedAxis, merged_axes, offsets_at};
@@ -47,6 +48,14 @@ struct Source<'a, T> {
 impl<T: Real> Source<'_, T> {
     fn read(&self, mut position: usize, mut tile: &mut [T]) {
         let Some(&(length, [step])) = self.axes.last() else {
+            // The next tile arrives while this one is computed.
+            for next in self.data[position + tile.len()..]
+                .iter()
+                .take(tile.len())
+                .step_by(64 / size_of::<T>())
+            {
+                prefetch(next);
+            }
             return tile.copy_from_slice(&self.data[position..][..tile.len()]);
         };
         while !tile.is_empty() {

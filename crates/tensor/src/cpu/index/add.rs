@@ -1,7 +1,7 @@
 //! Adding and writing slices at integer positions.
 
-use super::picked::{Picked, Reader};
-use super::{AHEAD, FEW_TERMS, prefetch_slice};
+use super::picked::{LEAST_ELEMENTS, Picked, Reader};
+use super::{AHEAD, FEW_TERMS, combine, prefetch_slice};
 use crate::copy::packed_as;
 use crate::cpu::real::Real;
 use crate::cpu::reduce::rows::{row, share, values};
@@ -59,7 +59,12 @@ pub(crate) fn add_slices(
     with_float!(target.dtype(), T => {
         let target = &mut target.data_mut::<T>()[..count];
         if let Some(picked) = &picked {
-            return sums.add(target, &Terms::Picked(picked.reader()));
+            if count < LEAST_ELEMENTS || size > index.len() {
+                return sums.add(target, &Terms::Picked(picked.reader()));
+            }
+            // Each slice of the target then comes into the cache once.
+            let (picked, index) = picked.sorted_by::<T>(index, size);
+            return Sums { index: values(&index), ..sums }.add(target, &Terms::Picked(picked.reader()));
         }
         let targets = target.chunks_exact_mut(size * width);
         let sources = values::<T>(&source).chunks_exact(index.len() * width);
@@ -70,6 +75,17 @@ pub(crate) fn add_slices(
 enum Terms<'a, T> {
     Stored(&'a [T]),
     Picked(Reader<'a, T>),
+}
+
+impl<T: Real> Terms<'_, T> {
+    /// [`combine`] with slice `at`, which is as long as `out`.
+    #[inline(always)]
+    fn combine(&self, at: usize, out: &mut [T], formula: impl Fn(T, T) -> T) {
+        match self {
+            Self::Stored(source) => combine(out, row(source, at, out.len()), formula),
+            Self::Picked(reader) => reader.combine(at, out, formula),
+        }
+    }
 }
 
 struct Sums<'a> {
@@ -92,7 +108,7 @@ impl Sums<'_> {
             #[inline(always)]
             |own, target| {
                 let mut totals = vec![0.0; crowds.slices.len() * width];
-                let mut picked = Vec::new();
+                let mut slice = vec![T::ZERO; if totals.is_empty() { 0 } else { width }];
                 let all = target.as_ptr().wrapping_sub(own.start * width);
                 for (at, &to) in index.iter().enumerate() {
                     let next =
@@ -105,29 +121,14 @@ impl Sums<'_> {
                     if !own.contains(&to) || Some(to) == skipped {
                         continue;
                     }
-                    let slice = match terms {
-                        Terms::Stored(source) => row(source, at, width),
-                        Terms::Picked(reader) => {
-                            picked.resize(width, T::ZERO);
-                            reader.write(at, &mut picked);
-                            &picked
+                    if let Some(&place @ 1..) = crowds.places.get(to) {
+                        terms.combine(at, &mut slice, |_, term| term);
+                        for (total, term) in totals[(place - 1) * width..].iter_mut().zip(&slice) {
+                            *total += term.to_f64();
                         }
-                    };
-                    match crowds.places.get(to) {
-                        Some(&place @ 1..) => {
-                            for (total, value) in
-                                totals[(place - 1) * width..].iter_mut().zip(slice)
-                            {
-                                *total += value.to_f64();
-                            }
-                        }
-                        _ => {
-                            for (sum, &value) in
-                                target[(to - own.start) * width..].iter_mut().zip(slice)
-                            {
-                                *sum += T::from_f64(scale) * value;
-                            }
-                        }
+                    } else {
+                        let sums = &mut target[(to - own.start) * width..][..width];
+                        terms.combine(at, sums, |sum, term| sum + T::from_f64(scale) * term);
                     }
                 }
                 for (&to, totals) in crowds.slices.iter().zip(totals.chunks_exact(width)) {

@@ -2,10 +2,12 @@
 
 mod add;
 mod picked;
+mod spaced;
 mod sparse;
 
 pub(crate) use self::add::{add_slices, put_rows};
 pub(crate) use self::picked::{Picked, Scaling};
+pub(crate) use self::spaced::Spaced;
 pub(crate) use self::sparse::sparse_product;
 use super::matmul::prefetch;
 use super::reduce::rows::{row, share, values};
@@ -27,6 +29,27 @@ fn prefetch_slice<T>(all: *const T, number: Option<&i64>, width: usize) {
     let Some(&number) = number else { return };
     for offset in (0..width.min(256)).step_by(64 / size_of::<T>()) {
         prefetch(all.wrapping_add(number as usize * width + offset));
+    }
+}
+
+/// Replaces each element of `out` by `formula` of it and of the source's. Rows are short, so whole
+/// vectors are spelt out: the compiler's own loop would spend as long on its start and its end.
+#[inline(always)]
+fn combine<T: Raw>(out: &mut [T], source: &[T], formula: impl Fn(T, T) -> T) {
+    const LANES: usize = 16;
+    let (outs, last) = out[..source.len()].as_chunks_mut::<LANES>();
+    let (sources, rest) = source.as_chunks::<LANES>();
+    for (out, source) in outs.iter_mut().zip(sources) {
+        let (mut new, source) = (*out, *source);
+        for lane in 0..LANES {
+            new[lane] = formula(new[lane], source[lane]);
+        }
+        *out = new;
+        // Or the compiler vectorises across the vectors, with gathers.
+        std::hint::black_box(());
+    }
+    for (out, &value) in last.iter_mut().zip(rest) {
+        *out = formula(*out, value);
     }
 }
 

@@ -3,20 +3,16 @@
 //! Passing messages along a graph's edges selects a row for each edge, scales it, and adds it to a node.
 //! The sum reads the table instead, so neither pass holds a row for each edge. The bits are the same.
 
-use std::sync::Arc;
-
-use super::{AHEAD, prefetch_slice};
+use super::{AHEAD, combine, prefetch_slice};
 use crate::copy::packed_as;
 use crate::cpu::real::Real;
 use crate::cpu::reduce::rows::{row, share, values};
 use crate::dtype::with_float;
-use crate::layout::Layout;
-use crate::storage::Storage;
-use crate::tag::Tag;
+use crate::storage::Recipe;
 use crate::{DType, Tensor};
 
 /// Fewer elements stay in the cache.
-const LEAST_ELEMENTS: usize = 1 << 16;
+pub(super) const LEAST_ELEMENTS: usize = 1 << 16;
 /// The fewest elements in a row, or under one factor, that fill a vector.
 const LEAST_RUN: usize = 8;
 
@@ -49,7 +45,6 @@ impl Picked {
         if !pays {
             return None;
         }
-        crate::room::expect_room(table.dtype(), &Layout::row_major(shape));
         let (table, rows) = (packed_as(table, table.dtype()), packed_as(rows, DType::I64));
         Some(Self { table, rows, factors: None }.into_tensor(shape))
     }
@@ -78,16 +73,15 @@ impl Picked {
     /// What `x` is, if it is all of such rows, in order, and nothing has read them.
     #[inline]
     pub fn of(x: &Tensor) -> Option<Self> {
-        x.storage.picked().filter(|picked| {
-            x.layout.is_row_major()
-                && x.numel() == picked.numel()
-                && x.shape()[0] == picked.rows.numel()
-        })
+        let Recipe::Picked(picked) = x.storage.recipe()? else { return None };
+        let is_whole = x.numel() == picked.numel() && x.shape()[0] == picked.rows.numel();
+        (is_whole && x.layout.is_row_major()).then_some(picked)
     }
 
+    #[track_caller]
     fn into_tensor(self, shape: &[usize]) -> Tensor {
-        let storage = Arc::new(Storage::deferred(self.table.dtype(), self));
-        Tensor { storage, layout: Layout::row_major(shape), tag: Tag::default() }
+        let dtype = self.table.dtype();
+        Recipe::Picked(self).deferred(dtype, shape)
     }
 
     fn width(&self) -> usize {
@@ -98,9 +92,9 @@ impl Picked {
         self.rows.numel() * self.width()
     }
 
-    pub fn write_out(&self) -> Storage {
-        let mut out = Storage::new(self.table.dtype(), self.numel());
-        with_float!(out.dtype(), T => self.write_into::<T>(out.slice_mut()));
+    pub fn write_out(&self) -> Tensor {
+        let mut out = Tensor::stale(self.table.dtype(), &[self.numel()]);
+        with_float!(out.dtype(), T => self.write_into::<T>(out.data_mut()));
         out
     }
 
@@ -114,10 +108,38 @@ impl Picked {
             |own, out| {
                 for (at, out) in own.zip(out.chunks_exact_mut(reader.width)) {
                     reader.prefetch(at + AHEAD);
-                    reader.write(at, out);
+                    reader.combine(at, out, |_, value| value);
                 }
             },
         );
+    }
+
+    /// The rows in the order of their `keys`, which are below `limit`, and those keys. Ties keep their order.
+    pub(super) fn sorted_by<T: Real>(&self, keys: &[i64], limit: usize) -> (Self, Tensor) {
+        let mut next = vec![0; limit + 1];
+        keys.iter().for_each(|&key| next[key as usize + 1] += 1);
+        let (reader, mut sorted) = (self.reader::<T>(), Tensor::stale(DType::I64, &[keys.len()]));
+        let sorted_keys = sorted.data_mut::<i64>();
+        for key in 0..limit {
+            next[key + 1] += next[key];
+            sorted_keys[next[key]..next[key + 1]].fill(key as i64);
+        }
+        let (given, runs) = reader.factors.map_or((&[][..], 0), |(given, _)| (given, reader.runs));
+        let mut rows = Tensor::stale(DType::I64, &[keys.len()]);
+        let mut factors = Tensor::stale(T::DTYPE, &[given.len()]);
+        let (sorted_rows, sorted_factors) = (rows.data_mut::<i64>(), factors.data_mut::<T>());
+        for (at, &key) in keys.iter().enumerate() {
+            let place = next[key as usize];
+            next[key as usize] += 1;
+            sorted_rows[place] = reader.rows[at];
+            match row(given, at, runs) {
+                [] => {}
+                [factor] => sorted_factors[place] = *factor,
+                several => sorted_factors[place * runs..][..runs].copy_from_slice(several),
+            }
+        }
+        let factors = reader.factors.map(|(_, scaling)| (factors, scaling));
+        (Self { table: self.table.clone(), rows, factors }, sorted)
     }
 
     pub(super) fn reader<T: Real>(&self) -> Reader<'_, T> {
@@ -144,23 +166,26 @@ impl<T: Real> Reader<'_, T> {
         prefetch_slice(self.table.as_ptr(), self.rows.get(at), self.width);
     }
 
+    /// [`combine`] with row `at`.
     #[inline(always)]
-    pub fn write(&self, at: usize, out: &mut [T]) {
+    pub fn combine(&self, at: usize, out: &mut [T], formula: impl Fn(T, T) -> T) {
         let source = row(self.table, self.rows[at] as usize, self.width);
-        let Some((factors, scaling)) = self.factors else { return out.copy_from_slice(source) };
+        let Some((factors, scaling)) = self.factors else { return combine(out, source, formula) };
         for (run, &factor) in row(factors, at, self.runs).iter().enumerate() {
-            let pairs = out[run * self.run..].iter_mut().zip(row(source, run, self.run));
+            let (out, source) = (&mut out[run * self.run..], row(source, run, self.run));
             match scaling {
-                Scaling::Values => {
-                    for (out, &x) in pairs {
-                        *out = x.decaying_mul(factor);
-                    }
-                }
-                Scaling::Gradients => {
-                    for (out, &grad) in pairs {
-                        *out = grad.becomes(factor * grad);
-                    }
-                }
+                Scaling::Values => combine(
+                    out,
+                    source,
+                    #[inline(always)]
+                    |old, x| formula(old, x.decaying_mul(factor)),
+                ),
+                Scaling::Gradients => combine(
+                    out,
+                    source,
+                    #[inline(always)]
+                    |old, grad| formula(old, grad.becomes(factor * grad)),
+                ),
             }
         }
     }
@@ -216,10 +241,14 @@ mod tests {
                 for product in products {
                     let expected = product(gathered(&table, &sources), &factors);
                     let messages = product(table.index_select(0, &sources), &factors);
-                    let [sum, expected_sum] =
-                        [&messages, &expected].map(|x| table.index_add(0, &targets, x));
+                    // The terms are sorted for the middle one of these.
+                    for nodes in [NODES, EDGES, 2 * EDGES] {
+                        let start = awkward(&[nodes, 3, 9], dtype);
+                        let [sum, expected] =
+                            [&messages, &expected].map(|x| start.index_add(0, &targets, x));
+                        assert_eq!(bits(&sum), bits(&expected));
+                    }
                     assert!(at >= 2 || Picked::of(&messages).is_some());
-                    assert_eq!(bits(&sum), bits(&expected_sum));
                     assert_eq!(bits(&messages), bits(&expected));
                 }
             }

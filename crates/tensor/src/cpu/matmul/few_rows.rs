@@ -20,6 +20,8 @@ const MOST_TERMS: usize = 1 << 15;
 const LANES: usize = 16;
 /// How many lines of the weight are read side by side.
 const LINES: usize = 4;
+/// How far ahead of its use a weight is asked for.
+const AHEAD_BYTES: usize = 2048;
 
 trait Weight: Raw {
     fn widened(self) -> f32;
@@ -83,17 +85,18 @@ fn add_products<W: Weight>(out: &mut [f32], x: &[f32], weight: &Tensor) {
             #[inline(always)]
             || {
                 if across == 1 {
-                    for first in own.clone().step_by(LINES) {
-                        let lines = lines(weight, [first, own.end], down, 0, inputs);
+                    // Lines far apart make long streams, which memory serves faster than short ones.
+                    let apart = own.len().div_ceil(LINES);
+                    for first in own.start..own.start + apart {
+                        let lines = lines(weight, [first, apart, own.end], down, 0, inputs);
                         for (row, x) in rows() {
-                            let dots = dots(x, lines, LINES * down);
-                            let sums = sums(row)[first - own.start..].iter_mut();
-                            sums.zip(dots).for_each(|(sum, dot)| *sum += dot);
+                            let sums = sums(row)[first - own.start..].iter_mut().step_by(apart);
+                            sums.zip(dots(x, lines)).for_each(|(sum, dot)| *sum += dot);
                         }
                     }
                 } else if !own.is_empty() {
                     for first in (0..inputs).step_by(LINES) {
-                        let lines = lines(weight, [first, inputs], across, own.start, own.len());
+                        let lines = lines(weight, [first, 1, inputs], across, own.start, own.len());
                         for (row, x) in rows() {
                             add_multiples(sums(row), &x[first..], lines);
                         }
@@ -104,28 +107,30 @@ fn add_products<W: Weight>(out: &mut [f32], x: &[f32], weight: &Tensor) {
     });
 }
 
-/// `length` elements from `start` on, of each line from `first` on. A line past the end repeats the last.
+/// `length` elements from `start` on, of lines `apart` from `first` on. One past the end repeats the last.
 #[inline(always)]
 fn lines<W>(
     weight: &[W],
-    [first, end]: [usize; 2],
+    [first, apart, end]: [usize; 3],
     stride: usize,
     start: usize,
     length: usize,
 ) -> [&[W]; LINES] {
-    std::array::from_fn(|line| &weight[(first + line).min(end - 1) * stride + start..][..length])
+    std::array::from_fn(|line| {
+        &weight[(first + line * apart).min(end - 1) * stride + start..][..length]
+    })
 }
 
-/// The inner product of `x` with each line. The lines that come next lie `ahead`.
+/// The inner product of `x` with each line.
 #[inline(always)]
-fn dots<W: Weight>(x: &[f32], lines: [&[W]; LINES], ahead: usize) -> [f32; LINES] {
+fn dots<W: Weight>(x: &[f32], lines: [&[W]; LINES]) -> [f32; LINES] {
     let (chunks, rest) = x.as_chunks::<LANES>();
     let whole = lines.map(|line| &line.as_chunks::<LANES>().0[..chunks.len()]);
     let mut lanes = [[0.0; LANES]; LINES];
     for (at, x) in chunks.iter().enumerate() {
         for line in 0..LINES {
             let weights = &whole[line][at];
-            prefetch(weights.as_ptr().wrapping_add(ahead));
+            prefetch(weights.as_ptr().wrapping_byte_add(AHEAD_BYTES));
             for lane in 0..LANES {
                 lanes[line][lane] += x[lane] * weights[lane].widened();
             }

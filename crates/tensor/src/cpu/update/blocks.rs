@@ -5,6 +5,7 @@ use std::borrow::Cow;
 use super::norms::block_sum_of_squares;
 use crate::Tensor;
 use crate::copy::in_order;
+use crate::cpu::index::Spaced;
 use crate::cpu::simd::vectorized;
 use crate::cpu::threads::{run_tasks, task_count};
 use crate::dtype::Raw;
@@ -66,11 +67,22 @@ fn for_each_block<T: Raw, const N: usize, R: Copy + Default + Send>(
     let share = blocks_per_task * BLOCK;
 
     let mut shares = targets.map(|target| target.data_mut::<T>()[..count].chunks_mut(share));
-    let tasks = source.data::<T>()[..count].chunks(share).zip(results.chunks_mut(blocks_per_task));
+    let spaced = Spaced::of(&source);
+    let stored = if spaced.is_some() { &[] } else { source.data::<T>() };
+    let tasks = (0..count).step_by(share).zip(results.chunks_mut(blocks_per_task));
     let tasks = tasks.map(|task| (shares.each_mut().map(next_part), task));
-    run_tasks(tasks, |(targets, (source, results))| {
-        let mut blocks = targets.map(|target| target.chunks_mut(BLOCK));
-        for (source, result) in source.chunks(BLOCK).zip(results) {
+    run_tasks(tasks, |(targets, (first, results))| {
+        let (mut blocks, mut made) = (targets.map(|target| target.chunks_mut(BLOCK)), Vec::new());
+        for (start, result) in (first..).step_by(BLOCK).zip(results) {
+            let length = BLOCK.min(count - start);
+            let source = match &spaced {
+                None => &stored[start..][..length],
+                Some(spaced) => {
+                    made.resize(length, T::from_f64(0.0));
+                    spaced.write(start, &mut made);
+                    &made
+                }
+            };
             *result = kernel(blocks.each_mut().map(next_part), source);
         }
     });

@@ -19,6 +19,8 @@ thread_local! {
     static HELPERS: RefCell<Option<Rc<rayon::ThreadPool>>> = const { RefCell::new(None) };
     /// Whether this helper is inside [`poll_for_tasks`].
     static POLLING: Cell<bool> = const { Cell::new(false) };
+    /// Whether this thread's helpers have the other tasks of the kernel that it is in.
+    static HELPERS_ARE_BUSY: Cell<bool> = const { Cell::new(false) };
     /// What [`measure_sharing`] has found so far.
     static SHARING: Cell<Option<Sharing>> = const { Cell::new(None) };
 }
@@ -91,10 +93,15 @@ fn run_erased<T: Send>(tasks: &mut dyn Iterator<Item = T>, run: &(dyn Fn(T) + Sy
     }
     // While a rayon worker waits it runs its pool's other tasks. Those would start in the middle of
     // this op, and meet the thread's open pass, its generator and the locks that it holds.
-    if tasks.peek().is_none() || threads() == 1 || rayon::current_thread_index().is_some() {
+    if tasks.peek().is_none()
+        || threads() == 1
+        || rayon::current_thread_index().is_some()
+        || HELPERS_ARE_BUSY.get()
+    {
         run(first);
         return tasks.for_each(run);
     }
+    let _busy = Busy::start();
     // Only a hint of when to stop polling: the scope is what waits for the tasks.
     let unfinished = &AtomicUsize::new(0);
     helpers().in_place_scope(|scope| {
@@ -114,6 +121,22 @@ fn run_erased<T: Send>(tasks: &mut dyn Iterator<Item = T>, run: &(dyn Fn(T) + Sy
             pause();
         }
     });
+}
+
+/// Sets [`HELPERS_ARE_BUSY`] while it lives.
+struct Busy;
+
+impl Busy {
+    fn start() -> Self {
+        HELPERS_ARE_BUSY.set(true);
+        Self
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        HELPERS_ARE_BUSY.set(false);
+    }
 }
 
 /// Keeps a helper awake, running tasks as they come, until none has come for [`POLL_FOR`].
@@ -160,6 +183,15 @@ mod tests {
             }
         }
         assert_eq!(runs, [200; 5]);
+    }
+
+    #[test]
+    fn a_task_runs_its_own_tasks_itself() {
+        set_threads(3);
+        run_tasks(0..3, |_| {
+            let outer = std::thread::current().id();
+            run_tasks(0..3, |_| assert_eq!(std::thread::current().id(), outer));
+        });
     }
 
     #[test]

@@ -39,7 +39,7 @@ impl Recipe {
 }
 
 pub(super) struct Deferred {
-    /// Let go once `written` is set.
+    /// Let go once the elements are written.
     recipe: Mutex<Option<Recipe>>,
     written: OnceLock<Storage>,
 }
@@ -54,14 +54,15 @@ impl Deferred {
         self.locked().clone()
     }
 
-    /// No lock is held during the work, which waits for other threads. So two readers may both do it.
+    /// The tasks of a kernel may all ask at once. One of them does the work alone, so it never waits for
+    /// those that wait for it.
     #[cold]
     pub fn written(&self) -> &Storage {
-        if let Some(recipe) = self.recipe() {
-            let _ = self.written.set(recipe.write_out());
+        self.written.get_or_init(|| {
+            let written = self.recipe().expect("it is kept until now").write_out();
             *self.locked() = None;
-        }
-        self.written.get().expect("it was set before the recipe was let go")
+            written
+        })
     }
 
     #[cold]

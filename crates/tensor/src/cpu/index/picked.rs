@@ -41,7 +41,9 @@ impl Picked {
         let pays = matches!(table.dtype(), DType::F32 | DType::F64)
             && width >= LEAST_RUN
             && shape[0].saturating_mul(width) >= LEAST_ELEMENTS
-            && shape[0] >= 2 * table.shape()[0];
+            && shape[0] >= 2 * table.shape()[0]
+            && shape[0].saturating_mul(width)
+                >= 2 * with_float!(table.dtype(), T => table.storage.slice::<T>().len());
         if !pays {
             return None;
         }
@@ -287,6 +289,24 @@ mod tests {
         for (x, expected) in [(&unread, 1.0), (&table, 2.0), (&written, 3.0)] {
             assert!(x.to_vec::<f32>().iter().all(|&value| value == expected));
         }
+    }
+
+    #[test]
+    fn tasks_that_read_at_once_all_get_the_rows() {
+        crate::set_threads(4);
+        for _ in 0..20 {
+            let picked = Tensor::ones([NODES, 100]).index_select(0, &ends(7));
+            crate::cpu::threads::run_tasks(0..4, |_| {
+                assert_eq!(picked.data::<f32>(), vec![1.0; EDGES * 100])
+            });
+        }
+    }
+
+    #[test]
+    fn a_small_part_of_a_large_table_is_not_kept() {
+        let mut table = Tensor::ones([EDGES, 27]);
+        let _picked = table.narrow(0, 0, NODES).index_select(0, &ends(7));
+        assert!(table.is_writable());
     }
 
     #[test]

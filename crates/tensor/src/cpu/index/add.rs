@@ -1,6 +1,6 @@
 //! Adding and writing slices at integer positions.
 
-use super::picked::{LEAST_ELEMENTS, Picked, Reader};
+use super::picked::{Picked, Reader};
 use super::{AHEAD, FEW_TERMS, combine, prefetch_slice};
 use crate::copy::packed_as;
 use crate::cpu::real::Real;
@@ -59,12 +59,7 @@ pub(crate) fn add_slices(
     with_float!(target.dtype(), T => {
         let target = &mut target.data_mut::<T>()[..count];
         if let Some(picked) = &picked {
-            if count < LEAST_ELEMENTS || size > index.len() {
-                return sums.add(target, &Terms::Picked(picked.reader()));
-            }
-            // Each slice of the target then comes into the cache once.
-            let (picked, index) = picked.sorted_by::<T>(index, size);
-            return Sums { index: values(&index), ..sums }.add(target, &Terms::Picked(picked.reader()));
+            return sums.add(target, &Terms::Picked(picked.reader()));
         }
         let targets = target.chunks_exact_mut(size * width);
         let sources = values::<T>(&source).chunks_exact(index.len() * width);

@@ -12,7 +12,7 @@ use crate::storage::Recipe;
 use crate::{DType, Tensor};
 
 /// Fewer elements stay in the cache.
-pub(super) const LEAST_ELEMENTS: usize = 1 << 16;
+const LEAST_ELEMENTS: usize = 1 << 16;
 /// The fewest elements in a row, or under one factor, that fill a vector.
 const LEAST_RUN: usize = 8;
 
@@ -116,34 +116,6 @@ impl Picked {
         );
     }
 
-    /// The rows in the order of their `keys`, which are below `limit`, and those keys. Ties keep their order.
-    pub(super) fn sorted_by<T: Real>(&self, keys: &[i64], limit: usize) -> (Self, Tensor) {
-        let mut next = vec![0; limit + 1];
-        keys.iter().for_each(|&key| next[key as usize + 1] += 1);
-        let (reader, mut sorted) = (self.reader::<T>(), Tensor::stale(DType::I64, &[keys.len()]));
-        let sorted_keys = sorted.data_mut::<i64>();
-        for key in 0..limit {
-            next[key + 1] += next[key];
-            sorted_keys[next[key]..next[key + 1]].fill(key as i64);
-        }
-        let (given, runs) = reader.factors.map_or((&[][..], 0), |(given, _)| (given, reader.runs));
-        let mut rows = Tensor::stale(DType::I64, &[keys.len()]);
-        let mut factors = Tensor::stale(T::DTYPE, &[given.len()]);
-        let (sorted_rows, sorted_factors) = (rows.data_mut::<i64>(), factors.data_mut::<T>());
-        for (at, &key) in keys.iter().enumerate() {
-            let place = next[key as usize];
-            next[key as usize] += 1;
-            sorted_rows[place] = reader.rows[at];
-            match row(given, at, runs) {
-                [] => {}
-                [factor] => sorted_factors[place] = *factor,
-                several => sorted_factors[place * runs..][..runs].copy_from_slice(several),
-            }
-        }
-        let factors = reader.factors.map(|(_, scaling)| (factors, scaling));
-        (Self { table: self.table.clone(), rows, factors }, sorted)
-    }
-
     pub(super) fn reader<T: Real>(&self) -> Reader<'_, T> {
         let factors = self.factors.as_ref().map(|(factors, scaling)| (values(factors), *scaling));
         let (rows, width) = (values::<i64>(&self.rows), self.width());
@@ -243,13 +215,9 @@ mod tests {
                 for product in products {
                     let expected = product(gathered(&table, &sources), &factors);
                     let messages = product(table.index_select(0, &sources), &factors);
-                    // The terms are sorted for the middle one of these.
-                    for nodes in [NODES, EDGES, 2 * EDGES] {
-                        let start = awkward(&[nodes, 3, 9], dtype);
-                        let [sum, expected] =
-                            [&messages, &expected].map(|x| start.index_add(0, &targets, x));
-                        assert_eq!(bits(&sum), bits(&expected));
-                    }
+                    let [sum, expected_sum] =
+                        [&messages, &expected].map(|x| table.index_add(0, &targets, x));
+                    assert_eq!(bits(&sum), bits(&expected_sum));
                     assert!(at >= 2 || Picked::of(&messages).is_some());
                     assert_eq!(bits(&messages), bits(&expected));
                 }

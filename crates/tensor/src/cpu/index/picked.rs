@@ -8,6 +8,7 @@ use crate::copy::packed_as;
 use crate::cpu::real::Real;
 use crate::cpu::reduce::rows::{row, share, values};
 use crate::dtype::with_float;
+use crate::layout::Layout;
 use crate::storage::Recipe;
 use crate::{DType, Tensor};
 
@@ -37,13 +38,14 @@ impl Picked {
     /// it must be the smaller by far.
     #[track_caller]
     pub fn select(table: &Tensor, rows: &Tensor, shape: &[usize]) -> Option<Tensor> {
-        let width: usize = shape[1..].iter().product();
+        Layout::expect_countable(shape);
+        let (count, width) =
+            (shape.iter().product::<usize>(), shape[1..].iter().product::<usize>());
         let pays = matches!(table.dtype(), DType::F32 | DType::F64)
             && width >= LEAST_RUN
-            && shape[0].saturating_mul(width) >= LEAST_ELEMENTS
+            && count >= LEAST_ELEMENTS
             && shape[0] >= 2 * table.shape()[0]
-            && shape[0].saturating_mul(width)
-                >= 2 * with_float!(table.dtype(), T => table.storage.slice::<T>().len());
+            && count >= 2 * with_float!(table.dtype(), T => table.storage.slice::<T>().len());
         if !pays {
             return None;
         }

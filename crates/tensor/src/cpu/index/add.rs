@@ -10,6 +10,8 @@ use crate::{DType, Tensor};
 
 /// Below this width, each thread's look at every index would cost as much as its sums.
 const LEAST_SHARED_WIDTH: usize = 16;
+/// How many indices a thread looks through at a time for its own.
+const BLOCK: usize = 256;
 
 fn make_row_major(target: &mut Tensor) {
     if !target.layout.is_row_major() {
@@ -105,25 +107,35 @@ impl Sums<'_> {
                 let mut totals = vec![0.0; crowds.slices.len() * width];
                 let mut slice = vec![T::ZERO; if totals.is_empty() { 0 } else { width }];
                 let all = target.as_ptr().wrapping_sub(own.start * width);
-                for (at, &to) in index.iter().enumerate() {
-                    let next =
-                        index.get(at + AHEAD).filter(|&&next| own.contains(&(next as usize)));
-                    prefetch_slice(all, next, width);
-                    if let (Terms::Picked(reader), Some(_)) = (terms, next) {
-                        reader.prefetch(at + AHEAD);
+                let mut kept = [0; BLOCK];
+                for (first, block) in (0..).step_by(BLOCK).zip(index.chunks(BLOCK)) {
+                    // With no branch, since none could be predicted.
+                    let mut count = 0;
+                    for (at, to) in (first..).zip(block.iter().map(|&to| to as usize)) {
+                        kept[count] = at;
+                        let is_own = to.wrapping_sub(own.start) < own.len();
+                        count += usize::from(is_own & (Some(to) != skipped));
                     }
-                    let to = to as usize;
-                    if !own.contains(&to) || Some(to) == skipped {
-                        continue;
-                    }
-                    if let Some(&place @ 1..) = crowds.places.get(to) {
-                        terms.combine(at, &mut slice, |_, term| term);
-                        for (total, term) in totals[(place - 1) * width..].iter_mut().zip(&slice) {
-                            *total += term.to_f64();
+                    let kept = &kept[..count];
+                    for (number, &at) in kept.iter().enumerate() {
+                        if let Some(&next) = kept.get(number + AHEAD) {
+                            prefetch_slice(all, index.get(next), width);
+                            if let Terms::Picked(reader) = terms {
+                                reader.prefetch(next);
+                            }
                         }
-                    } else {
-                        let sums = &mut target[(to - own.start) * width..][..width];
-                        terms.combine(at, sums, |sum, term| sum + T::from_f64(scale) * term);
+                        let to = index[at] as usize;
+                        if let Some(&place @ 1..) = crowds.places.get(to) {
+                            terms.combine(at, &mut slice, |_, term| term);
+                            for (total, term) in
+                                totals[(place - 1) * width..].iter_mut().zip(&slice)
+                            {
+                                *total += term.to_f64();
+                            }
+                        } else {
+                            let sums = &mut target[(to - own.start) * width..][..width];
+                            terms.combine(at, sums, |sum, term| sum + T::from_f64(scale) * term);
+                        }
                     }
                 }
                 for (&to, totals) in crowds.slices.iter().zip(totals.chunks_exact(width)) {
